@@ -1,0 +1,1 @@
+"""Beam transforms and pipelines, sources, sinks, state and the command line."""

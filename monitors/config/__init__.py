@@ -1,0 +1,5 @@
+"""The config model. `detmon.jobs.load_config` reads one from a YAML file."""
+
+from detmon.monitors.config.monitor import Config
+
+__all__ = ["Config"]

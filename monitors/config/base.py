@@ -1,0 +1,92 @@
+"""The types that every section of the config is built from."""
+
+import posixpath
+from contextvars import ContextVar
+from datetime import UTC, date, tzinfo
+from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from detmon.monitors.times import format_duration, format_time, parse_duration, parse_time
+
+T = TypeVar("T")
+
+local_zone: ContextVar[tzinfo] = ContextVar("local_zone", default=UTC)
+"""The config's `timezone` while it is validated: its dates are written in that zone."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _duration(value: Any) -> int:
+    length = parse_duration(str(value))
+    if length <= 0:
+        raise ValueError("a duration must be longer than zero")
+    return length
+
+
+def _instant(value: Any) -> int:
+    return parse_time(value if isinstance(value, date) else str(value), local_zone.get())
+
+
+def _location(path: str, info: ValidationInfo) -> str:
+    folder = (info.context or {}).get("folder")
+    if not folder or "://" in path or path.startswith("~"):
+        return path
+    return posixpath.join(folder, path.removeprefix("./"))
+
+
+def zone_named(name: str) -> tzinfo:
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is no time zone. Write a name such as UTC or Europe/Berlin') from None
+
+
+def _zone(name: str) -> str:
+    zone_named(name)
+    return name
+
+
+Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Duration = Annotated[
+    int,
+    BeforeValidator(_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string", "examples": ["90s", "24h", "7d"]}),
+]
+Instant = Annotated[
+    int,
+    BeforeValidator(_instant),
+    PlainSerializer(format_time),
+    WithJsonSchema({"type": "string", "examples": ["2026-03-01", "2026-03-01T12:00:00Z"]}),
+]
+Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+"""A path or URL. A relative one is taken from the config file's folder."""
+Zone = Annotated[str, AfterValidator(_zone)]
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(as_list), Field(json_schema_extra={"oneOrMore": True})]
+"""A list that may be written as its only item."""

@@ -1,0 +1,74 @@
+"""What a detector's score means: which way it points, and when it is a flag."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from detmon.monitors.config.base import Instant, Section, Share, Text
+
+COMPARISONS = ("above", "at_least", "below", "at_most")
+
+
+class Claim(Section):
+    """What the vendor says of the detector at its threshold."""
+
+    recall: Share | None = None
+    fpr: Share | None = None
+
+
+class Entry(Section):
+    """A detector's settings from one date on."""
+
+    start: Instant | None = Field(None, alias="from")
+    """When this entry begins to hold. It starts a new reference."""
+    above: float | None = None
+    at_least: float | None = None
+    below: float | None = None
+    at_most: float | None = None
+    direction: Literal["higher", "lower"] | None = None
+    """Which scores mean positive, for a detector with no threshold."""
+    note: Text | None = None
+    retired: bool = False
+    """The detector is out of use: its episodes end, and its silence is no alert."""
+    scale: Literal["probability", "share"] | None = None
+    """`probability` turns calibration on. `share` is a share of the text, and is never calibrated."""
+    bands: dict[Text, float | None] = {}
+    """Named bands of the score, each with its lower edge; the lowest may have none."""
+    claim: Claim | None = None
+
+    @model_validator(mode="after")
+    def _one_meaning(self) -> Self:
+        given = [name for name in COMPARISONS if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} can't both hold. Keep one")
+        if given and self.direction and (self.direction == "lower") != (given[0] in ("below", "at_most")):
+            raise ValueError(f"direction: {self.direction} contradicts {given[0]}. Remove one of them")
+        return self
+
+    @property
+    def threshold(self) -> tuple[str, float] | None:
+        """The comparison that makes a flag, such as ("above", 0.5)."""
+        return next(
+            ((name, value) for name in COMPARISONS if (value := getattr(self, name)) is not None), None
+        )
+
+    @property
+    def lower(self) -> bool:
+        return self.direction == "lower" or self.below is not None or self.at_most is not None
+
+    def after(self, earlier: "Entry") -> "Entry":
+        """This entry, with what it leaves unsaid taken from the one before."""
+        kept = ["scale", "bands"]
+        if self.threshold is None and self.direction is None:
+            kept += [*COMPARISONS, "direction", "claim"]
+        unsaid = {name: getattr(earlier, name) for name in kept if name not in self.model_fields_set}
+        return self.model_copy(update=unsaid)
+
+
+def check_history(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+    starts = [entry.start for entry in entries]
+    if not entries or starts.count(None) > 1:
+        raise ValueError("a history needs one entry or more, and all but the first need a `from` date")
+    if len(set(starts)) < len(starts):
+        raise ValueError("two entries have the same `from`. Merge them, or change a date")
+    return tuple(sorted(entries, key=lambda entry: (entry.start is not None, entry.start)))

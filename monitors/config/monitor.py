@@ -1,0 +1,137 @@
+"""The whole config of one monitor."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
+
+from detmon.monitors.config.alerts import Alerts
+from detmon.monitors.config.base import (
+    Duration,
+    Location,
+    OneOrMore,
+    Section,
+    Share,
+    Text,
+    Zone,
+    local_zone,
+    zone_named,
+)
+from detmon.monitors.config.detectors import Entry, check_history
+from detmon.monitors.config.publish import Publish
+from detmon.monitors.config.report import Explain, Report
+from detmon.monitors.config.slices import Part, Slice
+from detmon.monitors.config.sources import LabelSource, Sampling, ScoreSource
+from detmon.monitors.config.windows import ReferenceSpec, Windows
+from detmon.monitors.times import DAY, SECOND
+
+History = Annotated[OneOrMore[Entry], AfterValidator(check_history)]
+
+
+class Config(Section):
+    """A detmon monitor: its sources, detectors, slices, windows, alerts and outputs."""
+
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
+    name: Text = "detmon"
+    """The `monitor` label in Prometheus. Default: the file's stem."""
+    scores: OneOrMore[ScoreSource] = Field(min_length=1, max_length=100)
+    labels: OneOrMore[LabelSource] = Field((), max_length=100)
+    timezone: Zone = "UTC"
+    """The zone of times that name none, in the data and in this file."""
+    max_delay: Duration = 30 * DAY
+    """How far apart a score and its label may be."""
+    max_rejected: float = Field(0.05, ge=0, le=1)
+    """The share of a source's rows that may be unreadable before a run fails."""
+    detectors: dict[Text, History] = {}
+    """When a score is a flag, by detector. "*" covers every detector not named."""
+    slices: tuple[Slice, ...] = Field((), max_length=50)
+    windows: Windows = Field(default_factory=Windows)
+    reference: ReferenceSpec = Field(default_factory=ReferenceSpec)
+    beta: float = Field(0.5, gt=0, le=1000)
+    """How much recall counts against precision in `f_beta`."""
+    target_fpr: Share = 0.01
+    """The FPR that `recall_at_fpr` allows."""
+    alerts: Alerts = Field(default_factory=Alerts)
+    report: Report = Field(default_factory=Report)
+    explain: Explain = Field(default_factory=Explain)
+    publish: Publish = Field(default_factory=Publish)
+    output: Location = Field("out", validate_default=True)
+    state: Location | None = None
+    """A folder that makes runs incremental."""
+    keep: Duration | None = None
+    """How long state holds records. Default: twice `max_delay`, plus the largest window."""
+    poll: Duration = 5 * SECOND
+    """How often `stream` looks for new records."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_its_zone(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            zone = zone_named(value["timezone"])
+        except (KeyError, TypeError, ValueError):
+            return handler(value)
+        token = local_zone.set(zone)
+        try:
+            return handler(value)
+        finally:
+            local_zone.reset(token)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        names = ["all", *(piece.name for piece in self.slices)]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f'slices: "{repeated}" is taken. Name each slice once, and none "all"')
+        if any(not source.path and not source.kafka for source in (*self.scores, *self.reference.scores)):
+            raise ValueError("scores: say where they are, with `path` or `kafka`")
+        for labels in (self.labels, self.reference.labels):
+            if len({source.sampling for source in labels} - {"selected"}) > 1:
+                raise ValueError(
+                    "labels: sources that feed the rates must share one `sampling`. "
+                    "Mark the others `selected`, or give each label a weight"
+                )
+        return self
+
+    @property
+    def sampling(self) -> Sampling:
+        """How the labels that feed the rates were chosen; `selected` if there are only such."""
+        modes = [source.sampling for source in self.labels]
+        return next((mode for mode in modes if mode != "selected"), "selected" if modes else "random")
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """Each distinct column of the slices, by its field name, in the order written."""
+        return {part.field: part for piece in self.slices for part in piece.columns}
+
+    @property
+    def kept_for(self) -> int:
+        return self.keep or 2 * self.max_delay + self.windows.largest
+
+    def covers(self, detector: str) -> bool:
+        return detector in self.detectors or "*" in self.detectors
+
+    def history(self, detector: str) -> list[Entry]:
+        """A detector's entries in time order, each complete. The first has no date."""
+        general = self.detectors.get("*", ())
+        entries = list(self.detectors.get(detector, general)) or [Entry()]
+        if general and entries[0].threshold is None and entries[0].direction is None:
+            entries[0] = entries[0].after(general[0])
+        if entries[0].start is not None:
+            undated = general and general[0].start is None
+            entries.insert(
+                0, general[0] if undated else Entry(direction="lower" if entries[0].lower else None)
+            )
+        for index in range(1, len(entries)):
+            entries[index] = entries[index].after(entries[index - 1])
+        return entries
+
+    def for_reference(self) -> "Config":
+        """The config that reads the reference's own files as if they were the traffic."""
+        return self.model_copy(
+            update={
+                "scores": self.reference.scores,
+                "labels": self.reference.labels,
+                "windows": Windows(sizes=("all",)),
+                "reference": ReferenceSpec(),
+                "state": None,
+            }
+        )
