@@ -1,11 +1,36 @@
 """Where scores and labels come from, and which column holds what."""
 
-from typing import Literal
+import codecs
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from detmon.monitors.config.base import Duration, Location, OneOrMore, Section, Text, Zone
 from detmon.monitors.config.kafka import Kafka
 
 Sampling = Literal["random", "by_flag", "weighted", "selected"]
+PresetName = Literal[
+    "copyleaks", "gptzero", "huggingface", "openai-2023", "originality",
+    "pangram", "quil", "sapling", "winston"
+]  # fmt: skip
+TIME_UNITS = ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns", "spreadsheet")
+POSITIVE_WORDS = ("1", "true", "yes", "positive", "ai")
+NEGATIVE_WORDS = ("0", "false", "no", "negative", "human")
+
+WordScore = Annotated[
+    float | None,
+    BeforeValidator(
+        lambda value: None if value == "failed" else value,
+        json_schema_input_type=float | Literal["failed"] | None,
+    ),
+]
+
+
+def fold(word: str) -> str:
+    """The form in which words are compared: any letter case, and `1.0` as `1`."""
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", word.strip()).casefold()
 
 
 class ScoreColumns(Section):
@@ -13,8 +38,20 @@ class ScoreColumns(Section):
     time: Text = "time"
     detector: Text = "detector"
     score: Text = "score"
+    """A column, or a path into one such as `documents[0].completely_generated_prob`."""
+    scores: dict[Text, Text] = Field({}, max_length=1000, json_schema_extra={"type": ["object", "array"]})
+    """For a file with a column per detector: each detector's column, or a list of columns named for them."""
     flag: Text | None = None
     """The decision that production logged. It beats the threshold."""
+    verdict: Text | None = None
+    """For {label, score} pairs: the class that the score is the confidence in."""
+    reply: Text | None = None
+    """The column that holds the service's reply, for a `preset`. Default: the record is the reply."""
+
+    @field_validator("scores", mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        return {str(name): name for name in value} if isinstance(value, list | tuple) else value
 
 
 class LabelColumns(Section):
@@ -29,26 +66,111 @@ class Source(Section):
     path: OneOrMore[Location] = ()
     """A file, folder or glob, or a list of them."""
     kafka: Kafka | None = None
-    where: dict[Text, OneOrMore[Text]] = {}
+    where: dict[Text, OneOrMore[Text]] = Field({})
     """Read only the rows that hold these values."""
     timezone: Zone | None = None
     """The zone of times that name none. Default: the top-level `timezone`."""
+    time_format: Text | None = None
+    """A strptime pattern such as `%d/%m/%Y %H:%M`, or epoch_s, epoch_ms, epoch_us, epoch_ns, spreadsheet."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether 03/04/2026 has the day or the month first. Default: as the source's other dates show."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, which settles whether 1,234 is above a thousand. Default: as the file shows."""
+    encoding: Text | None = None
+    """The encoding of text files. Default: UTF-8 or UTF-16, or else Windows-1252."""
+    sheet: Text | None = None
+    """The sheet of a workbook. Default: the one that has the columns."""
     expected_every: Duration | None = None
     """How often this source delivers, such as 24h for a nightly export."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f'"{name}" is no encoding. Write a name such as cp1251 or shift_jis') from None
+        return name and codecs.lookup(name).name
+
+    @field_validator("time_format")
+    @classmethod
+    def _usable_format(cls, pattern: str | None) -> str | None:
+        if pattern is None or pattern in TIME_UNITS:
+            return pattern
+        moment = datetime(2026, 3, 14, tzinfo=UTC)
+        try:
+            if datetime.strptime(moment.strftime(pattern), pattern).date() == moment.date():
+                return pattern
+        except (ValueError, re.error):
+            pass
+        raise ValueError(
+            f'"{pattern}" doesn\'t give a year, month and day. '
+            f'Write the like of "%d/%m/%Y %H:%M", or one of {", ".join(TIME_UNITS)}'
+        )
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and self.kafka:
+            raise ValueError("give `path` or `kafka`, not both. For both, list two sources")
+        return self
+
+    def _check_lists(self, *names: str) -> None:
+        list_of: dict[str, str] = {}
+        for name in names:
+            for word in getattr(self, name) if name in self.model_fields_set else ():
+                if list_of.setdefault(fold(word), name) != name:
+                    raise ValueError(f'"{word}" is in both {list_of[fold(word)]} and {name}. Keep it in one')
 
 
 class ScoreSource(Source):
     columns: ScoreColumns = ScoreColumns()
+    detector: Annotated[Text, Field(min_length=1)] | None = None
+    """The name of the one detector that this source holds, in place of a column."""
+    preset: PresetName | None = None
+    """The service whose raw replies these are."""
+    words: dict[Text, WordScore] = Field({})
+    """The score that each word stands for, or `failed`."""
+    failed: dict[Text, OneOrMore[Text]] = Field({})
+    """Columns and the values in them that mark a failed call. "*" is any value but false and 0."""
+    positive: OneOrMore[Text] = POSITIVE_WORDS
+    """The words of `columns.flag` and `columns.verdict` that mean positive."""
+    negative: OneOrMore[Text] = NEGATIVE_WORDS
+    """The words of `columns.flag` and `columns.verdict` that mean negative."""
+
+    @model_validator(mode="after")
+    def _one_mapping(self) -> Self:
+        self._check_lists("positive", "negative")
+        named = {f"columns.{name}" for name in self.columns.model_fields_set if getattr(self.columns, name)}
+        named |= {name for name in ("detector", "preset") if getattr(self, name)}
+        for one, others in {
+            "columns.scores": {"columns.score", "columns.detector", "columns.flag", "columns.verdict"},
+            "detector": {"columns.detector", "columns.scores"},
+            "preset": {"columns.score", "columns.scores", "columns.verdict"},
+        }.items():
+            if one in named and named & others:
+                raise ValueError(f"{one} and {min(named & others)} can't both hold. Keep one")
+        if self.columns.reply and not self.preset:
+            raise ValueError("columns.reply needs a `preset`. Without one, give the path in columns.score")
+        return self
 
 
 class LabelSource(Source):
     columns: LabelColumns = LabelColumns()
-    positive: OneOrMore[Text] = ("1", "true", "yes", "positive", "ai")
-    negative: OneOrMore[Text] = ("0", "false", "no", "negative", "human")
+    positive: OneOrMore[Text] = POSITIVE_WORDS
+    negative: OneOrMore[Text] = NEGATIVE_WORDS
     unknown: OneOrMore[Text] = ()
     """Words that withdraw an earlier label."""
     sampling: Sampling = "random"
     """How the labelled items were chosen."""
+
+    @model_validator(mode="after")
+    def _words_and_weights(self) -> Self:
+        self._check_lists("positive", "negative", "unknown")
+        if self.sampling == "weighted" and not self.columns.weight:
+            raise ValueError("sampling: weighted needs columns.weight. Name the column of weights")
+        if self.sampling != "weighted" and self.columns.weight:
+            raise ValueError("columns.weight counts only under `sampling: weighted`. Set that, or remove it")
+        return self
 
     @property
     def inline(self) -> bool:

@@ -1,0 +1,189 @@
+"""JSON Lines through Arrow, with a record-by-record way for what Arrow refuses."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from detmon.jobs.read.lines import NEWLINE, RETURN, decode, encoding_notice, positions_of
+from detmon.jobs.read.nested import ABSENT, columns_of, descend, paths_in
+from detmon.jobs.read.plan import Plan, Use
+from detmon.jobs.read.raw import Raw, Steps, find_name, one_array, steps_of
+from detmon.monitors.records import Ints
+
+_SAMPLE = 24
+_FEWEST_FOR_ARROW = 64
+_MOST_FOUND = 300
+
+
+def from_records(plan: Plan, origin: str, records: Sequence[Any], places: Ints) -> Raw:
+    """Decoded records. One that is no object is broken, and an exception stands for its own reason."""
+    is_object = np.array([isinstance(record, dict) for record in records], np.bool_)
+    objects = [record for record in records if isinstance(record, dict)]
+    raw = Raw(origin, columns_of(objects, plan.wanted), places[is_object], found_in(_spread(objects)))
+    for row in np.flatnonzero(~is_object).tolist():
+        reason = str(records[row]) if isinstance(records[row], Exception) else "the record is no JSON object."
+        raw.broken.append((int(places[row]), reason))
+    return raw
+
+
+def found_in(records: Sequence[Any]) -> tuple[str, ...]:
+    paths = dict.fromkeys(path for record in records if isinstance(record, dict) for path in paths_in(record))
+    return tuple(paths)[:_MOST_FOUND]
+
+
+def _spread(items: Sequence[Any]) -> Sequence[Any]:
+    return items if len(items) <= _SAMPLE else [*items[:8], *items[8 :: len(items) // (_SAMPLE - 8)]]
+
+
+def load(line: bytes | bytearray) -> Any:
+    try:
+        return json.loads(decode(line).lstrip("\ufeff\x1e"), strict=False)
+    except json.JSONDecodeError as error:
+        return ValueError(
+            f"the record is no valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}."
+        )
+    except RecursionError:
+        return ValueError("the record is nested too deeply.")
+    except ValueError:
+        return ValueError("the record has a number of thousands of digits.")
+
+
+def read_lines(plan: Plan, origin: str, data: bytes | bytearray, places: Ints | int) -> Iterator[Raw]:
+    """One record for each line that isn't blank. `places` has each line's place, or the first's."""
+    ends = positions_of(data, NEWLINE)
+    ends = ends if data.endswith(b"\n") else np.append(ends, len(data))
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    if isinstance(places, int):
+        places = np.arange(places, places + len(ends))
+    yield from _read(plan, origin, data, starts, ends, places)
+
+
+def _read(
+    plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
+) -> Iterator[Raw]:
+    if len(starts) >= _FEWEST_FOR_ARROW:
+        if (raw := _through_arrow(plan, origin, data, starts, ends, places)) is not None:
+            yield raw
+            return
+        if len(starts) > 4096:  # so that one odd line slows only its neighbours
+            size = -(-len(starts) // 16)
+            for at in range(0, len(starts), size):
+                part = slice(at, at + size)
+                yield from _read(plan, origin, data, starts[part], ends[part], places[part])
+            return
+    lines = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    filled = np.array([bool(line.strip(b" \t\r\x1a\0")) for line in lines], np.bool_)
+    raw = from_records(
+        plan, origin, [load(line) for line, full in zip(lines, filled, strict=True) if full], places[filled]
+    )
+    try:
+        data[starts[0] : ends[-1]].decode()
+    except UnicodeDecodeError:
+        raw.notices.add(encoding_notice(plan.side))
+    yield raw
+
+
+def _through_arrow(
+    plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
+) -> Raw | None:
+    codes = np.frombuffer(data, np.uint8)
+    lasts = ends - 1 - (codes[ends - 1] == RETURN)
+    if not (filled := lasts >= starts).all():
+        starts, ends, lasts, places = starts[filled], ends[filled], lasts[filled], places[filled]
+    # No object can span lines that are each in braces, so equal counts mean one record a line.
+    if not len(starts) or (codes[starts] != ord("{")).any() or (codes[lasts] != ord("}")).any():
+        return None
+    sample = [load(data[starts[row] : ends[row]]) for row in _spread(range(len(starts)))]
+    found = found_in(sample)
+    text = pa.py_buffer(data)[starts[0] : ends[-1]]
+    paths, seen, tree = {}, set(), {}  # type: ignore[var-annotated]
+    for name, use in plan.wanted.items():
+        steps, values = _resolve(name, sample)
+        paths[name] = steps
+        seen |= {name} if values else set()
+        if not _plant(tree, steps, _type_of(values, use)):
+            return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=text.size + 1),
+            pyarrow.json.ParseOptions(pa.schema(_arrow_type(tree)), unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    if table.num_rows != len(starts):
+        return None
+    columns = {name: descend(one_array(table[steps[0]]), steps[1:]) for name, steps in paths.items()}
+    present = {
+        name: column
+        for name, column in columns.items()
+        if column is not None and (name in seen or column.null_count < len(column))
+    }
+    return Raw(origin, present, places, found)
+
+
+def _resolve(name: str, sample: Sequence[Any]) -> tuple[Steps, list[Any]]:
+    """A path as these records spell it, and their values there."""
+    spellings, values = set(), []
+    for record in sample:
+        for steps in dict.fromkeys([(name,), steps_of(name)]):
+            spelt, value = _follow(record, steps)
+            if value is not ABSENT:
+                spellings.add(spelt)
+                values.append(value)
+                break
+    if len(spellings) > 1:
+        values.append({})  # no one schema fits
+    default = steps_of(name) if isinstance(steps_of(name)[0], str) else (name,)
+    return next(iter(spellings), default), values
+
+
+def _follow(value: Any, steps: Steps) -> tuple[Steps, Any]:
+    spelt: list[str | int] = []
+    for step in steps:
+        key: Any = None
+        if isinstance(step, str) and isinstance(value, dict):
+            key = step if step in value else find_name(step, value)
+        elif isinstance(step, int) and isinstance(value, list) and step < len(value):
+            key = step
+        if key is None:
+            return steps, ABSENT
+        spelt.append(key)
+        value = value[key]
+    return tuple(spelt), value
+
+
+def _type_of(values: list[Any], use: Use) -> pa.DataType | None:
+    """The Arrow type that loses nothing of these values, if there is one."""
+    kinds = {type(value) for value in values} - {type(None)}
+    if use is Use.NUMBER and kinds <= {int, float}:
+        return pa.float64()
+    if kinds <= {str}:
+        return pa.string()
+    if kinds in ({int}, {bool}):
+        return pa.int64() if kinds == {int} else pa.bool_()
+    small = kinds <= {int, float} and all(not abs(value) >= 2**53 for value in values if value is not None)
+    return pa.float64() if small and use is not Use.ID else None
+
+
+def _plant(tree: dict[Any, Any], steps: Steps, kind: pa.DataType | None) -> bool:
+    """Add a path to a tree of types, in which the key 0 stands for a list's items. False if it can't fit."""
+    *way, leaf = (step if isinstance(step, str) else 0 for step in steps)
+    for step in way:
+        tree = tree.setdefault(step, {})
+        if not isinstance(tree, dict):
+            return False
+    return kind is not None and tree.setdefault(leaf, kind) is kind
+
+
+def _arrow_type(tree: Any) -> pa.DataType:
+    if not isinstance(tree, dict):
+        return tree
+    if 0 in tree and len(tree) == 1:
+        return pa.list_(_arrow_type(tree[0]))
+    return pa.struct({key: _arrow_type(item) for key, item in tree.items() if key != 0})

@@ -1,0 +1,295 @@
+"""From raw rows to the tables of scores and labels, with an account of every row left out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from detmon.jobs.read.cells import as_text, mask_of, text_bytes, tidy
+from detmon.jobs.read.moments import TimeRules, read_times
+from detmon.jobs.read.nested import NESTED
+from detmon.jobs.read.plan import Plan, Use, meanings
+from detmon.jobs.read.presets import PRESETS
+from detmon.jobs.read.raw import Raw, find_name
+from detmon.jobs.read.rows import Rows, listed, shown
+from detmon.jobs.read.scores import read_scores, unknown_verdict
+from detmon.monitors.config.slices import Part
+from detmon.monitors.config.sources import LabelSource, ScoreSource
+from detmon.monitors.keys import keys_of_ids, keys_of_places
+from detmon.monitors.ledger import Ledger
+from detmon.monitors.records import LABELS, NONE, SCORES, UNKNOWN, Bools, Floats, Side, text_column
+from detmon.monitors.times import NO_TIME
+
+MAX_ID_BYTES = 2048
+MAX_VALUE_CHARACTERS = 1000
+_ROUNDED_ID = r"^[0-9][.,][0-9]+[eE]\+[0-9]{2}$"
+
+
+@dataclass
+class Parsed:
+    """One batch of a source."""
+
+    side: Side
+    source: int
+    records: pa.Table
+    rejected: list[dict[str, Any]]
+    """Lines for rejected.jsonl."""
+    ledger: Ledger
+    columns: tuple[str, ...] = ()
+    """The names of all the input's columns."""
+
+
+def map_rows(
+    plan: Plan,
+    raw: Raw,
+    find_order: Callable[[], str | None] | None = None,
+    *,
+    messages: bool = False,
+    salt: str = "",
+) -> Parsed:
+    """Messages share no header, so among `messages` each may lack what a whole file may lack."""
+    source, side = plan.source, plan.side
+    rows = Rows(raw, source.decimal, alone=messages)
+    ledger = Ledger(notices=set(raw.notices))
+    filtered = rows.drop(~rows.matching(source.where)) if source.where else 0
+    columns: dict[str, Any] = {}
+    if isinstance(source, LabelSource):
+        labels = _labels(rows, source, True)
+        ledger.fates[side, "empty"] += rows.drop(labels == NONE)
+    columns["key_high"], columns["key_low"], ids = _keys(plan, rows, messages, salt)
+    columns["time"] = _times(plan, rows, find_order, messages)
+
+    optional = {part.field: _slice(rows, part) for part in plan.parts if rows.has(part.column)}
+    ledger.fields = {(side, name) for name in optional}
+    optional |= {"id": ids} if plan.keep_ids else {}
+    optional |= {f"extra:{name}": _extra(raw.columns[name]) for name in plan.keep if rows.has(name)}
+    if isinstance(source, LabelSource):
+        batches = [(rows, {"label": labels, **_label_options(rows, source, labels)})]
+    else:
+        optional |= _flag(plan, rows, source) | _inline_labels(plan, rows)
+        batches = _scores(plan, rows, source, messages)
+
+    tables, rejected = [], []
+    for batch, own in batches:
+        table = pa.table(columns | own | optional)
+        tables.append(table if batch.kept.all() else table.filter(batch.kept))
+        rejected += _rejected_lines(plan, batch, "offset" if messages else "line")
+        ledger.read[plan.name] += batch.count + sum(len(member.broken) for member in raw.members)
+        ledger.fates[side, "filtered"] += filtered
+    ledger.rejected[plan.name] = ledger.fates[side, "rejected"] = len(rejected)
+    ledger.notices |= rows.notices
+    if rows.has(source.columns.id) and (
+        example := pc.min(ids if rows.kept.all() else ids.filter(rows.kept)).as_py()
+    ):
+        ledger.example_ids[side] = example
+    ledger.fates, ledger.rejected = +ledger.fates, +ledger.rejected
+    records = tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+    assert records.schema.names[:4] == (SCORES if side == "scores" else LABELS).names[:4]
+    return Parsed(side, plan.index, records, rejected, ledger, raw.found)
+
+
+def _keys(plan: Plan, rows: Rows, messages: bool, salt: str) -> tuple[Any, Any, pa.Array]:
+    name = plan.source.columns.id
+    ids = tidy(rows.column(name))
+    data, lengths = text_bytes(ids)
+    if lengths.max(initial=0) > MAX_ID_BYTES:
+        long = lengths > MAX_ID_BYTES
+        rows.reject(long, name, lambda _: f"the id is over the limit of {MAX_ID_BYTES:,} bytes.")
+        ids = pc.if_else(long, "", ids)
+    if (data == ord("+")).any():
+        rows.reject(
+            mask_of(pc.match_substring_regex(ids, _ROUNDED_ID)),
+            name,
+            lambda value: f'id "{value}" was saved as a number and has lost digits. Export the ids as text.',
+        )
+    if data.min(initial=0) < 0:
+        rows.reject(mask_of(pc.equal(ids, NESTED)), name, lambda _: "the id is a list or an object.")
+    high, low = keys_of_ids(ids)
+    if not lengths.all():
+        missing = lengths == 0
+        if plan.needs_id or (rows.has(name) and not messages):
+            rows.reject(missing, name, lambda _: f'the id is missing from "{name}".')
+        else:
+            members = rows.raw.members
+            keys = [keys_of_places(f"{plan.name}{salt}{each.origin}", each.places) for each in members]
+            high[missing], low[missing] = np.concatenate(keys, axis=1)[:, missing]
+            ids = pc.if_else(missing, None, ids)
+    return high, low, ids
+
+
+def _times(plan: Plan, rows: Rows, find_order: Callable[[], str | None] | None, messages: bool) -> Any:
+    source, name = plan.source, plan.source.columns.time
+    if not rows.has(name) and not plan.needs_time:
+        return np.full(rows.count, NO_TIME)
+    zone = source.timezone or plan.config.timezone
+    column = rows.column(name)
+    if not rows.kept.all():  # a date in a row that is left out can't be ambiguous
+        column = column.take(pa.array(np.arange(rows.count), mask=~rows.kept))
+    times = read_times(column, TimeRules(zone, source.time_format, source.date_order, find_order))
+    unread = times == NO_TIME
+    if unread.any():
+        if not plan.needs_time and (messages or plan.side == "scores"):
+            unread &= text_bytes(tidy(column))[1] > 0
+        cure = f'time_format "{source.time_format}"' if source.time_format else "any known form"
+        rows.reject(
+            unread,
+            name,
+            lambda value: (
+                f'time "{value}" isn\'t a time from 1900 on in {cure}. '
+                f"Write it like 2026-03-01T12:00:00Z, or set {plan.side}.time_format."
+                if value
+                else f'the time is missing from "{name}".'
+            ),
+        )
+    return times
+
+
+def _text(rows: Rows, name: str) -> pa.Array:
+    words = rows.words(name)
+    rows.reject(
+        words.rows_with(lambda value: len(value) > MAX_VALUE_CHARACTERS),
+        name,
+        lambda _: f'"{name}" is over the limit of {MAX_VALUE_CHARACTERS:,} characters.',
+    )
+    rows.reject(
+        words.rows_with(NESTED.__eq__),
+        name,
+        lambda _: f'"{name}" is a list or an object. Name one value in it, such as {name}[0] or {name}.key.',
+    )
+    column = words.column()
+    if not rows.kept.all():  # the values of rows left out must not reach state or an output
+        used = pc.unique(column.indices.filter(rows.kept)).drop_null()
+        column = pa.DictionaryArray.from_arrays(
+            pc.index_in(column.indices, used), column.dictionary.take(used)
+        )
+    return column
+
+
+def _slice(rows: Rows, part: Part) -> pa.Array:
+    if not part.edges:
+        return _text(rows, part.column)
+    values = rows.numbers(part.column, lambda value: f'{part.column} "{value}" is no number to cut at edges.')
+    bins = np.searchsorted(part.edges, values, "right").astype(np.int32)
+    missing = np.isnan(values)
+    indices = pa.array(bins, mask=missing if missing.any() else None)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(part.bin_names), safe=False)
+
+
+def _extra(column: pa.Array) -> pa.Array:
+    """As text, the one type that the files of a source can all agree on."""
+    text = as_text(column)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _labels(rows: Rows, source: LabelSource, among: Bools | bool) -> Any:
+    def reason(word: str) -> str:
+        return (
+            f'label "{word}" is in neither labels.positive {listed(source.positive)} nor labels.negative '
+            f"{listed(source.negative)}. Add it to one of them, or to labels.unknown."
+        )
+
+    return rows.codes(source.columns.label, meanings(source), reason, among)
+
+
+def _weights(rows: Rows, name: str, labelled: Bools) -> Floats:
+    def reason(value: str) -> str:
+        return (
+            f'weight "{value}" is no number above zero.' if value else f'the weight is missing from "{name}".'
+        )
+
+    weights = rows.numbers(name, reason, among=labelled)
+    rows.reject(labelled & ~((weights > 0) & np.isfinite(weights)), name, reason)
+    return np.where(labelled, weights, 1.0)
+
+
+def _label_options(rows: Rows, source: LabelSource, labels: Any) -> dict[str, Any]:
+    if source.columns.weight:
+        return {"weight": _weights(rows, source.columns.weight, labels != UNKNOWN)}
+    return {"selected": np.ones(rows.count, np.bool_)} if source.sampling == "selected" else {}
+
+
+def _inline_labels(plan: Plan, rows: Rows) -> dict[str, Any]:
+    """Where several inline sources label one row, the first listed counts."""
+    if not plan.config.labels and find_name("label", rows.raw.found) and "label" not in plan.wanted:
+        rows.notices.add(
+            "The scores have a `label` column, which isn't read. If it holds the truth, add `labels: {}`."
+        )
+    columns: dict[str, Any] = {}
+    for source in plan.inline:
+        name = "review" if source.sampling == "selected" else "label"
+        earlier = columns.setdefault(name, np.full(rows.count, NONE, np.int8))
+        among = (earlier == NONE) & rows.matching(source.where)
+        labels = _labels(rows, source, among)
+        labelled = among & (labels != NONE) & (labels != UNKNOWN)
+        np.copyto(earlier, labels, where=labelled)
+        if source.columns.weight:
+            weights = _weights(rows, source.columns.weight, labelled)
+            columns["weight"] = np.where(labelled, weights, columns.get("weight", 1.0))
+    return columns
+
+
+def _flag(plan: Plan, rows: Rows, source: ScoreSource) -> dict[str, Any]:
+    if not source.columns.flag:
+        return {}
+    known = plan.mapping.meanings
+    return {"flag": rows.codes(source.columns.flag, known, lambda word: unknown_verdict("flag", known, word))}
+
+
+def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list[tuple[Rows, dict[str, Any]]]:
+    """The detector and score columns: one pair, or one for each detector of a wide file."""
+    same = np.zeros(rows.count, np.int32)
+    if source.columns.scores:
+        batches = []
+        present = {detector: name for detector, name in source.columns.scores.items() if rows.has(name)}
+        for detector, name in (source.columns.scores if messages or not present else present).items():
+            fork = rows.fork()
+            scores = read_scores(fork, replace(plan.mapping, scores=(name,)))
+            batches.append((fork, {"detector": text_column(same, [detector]), "score": scores}))
+        return batches
+    name, default = source.columns.detector, source.detector or source.preset or "detector"
+    if source.detector or not (rows.has(name) or plan.is_named("detector")):
+        detectors = text_column(same, [default])
+    else:
+        detectors = _text(rows, name)
+        if detectors.null_count and messages and not plan.is_named("detector"):
+            detectors = as_text(detectors).fill_null(default).dictionary_encode()
+        elif detectors.null_count:
+            rows.reject(
+                mask_of(detectors.is_null()), name, lambda _: f'the detector is missing from "{name}".'
+            )
+    if source.preset and PRESETS[source.preset].lower:
+        rows.notices |= {
+            f'{source.preset} gives human text the higher score, but "{detector}" is read the other way. '
+            f"Give it `below`, `at_most` or `direction: lower` under `detectors`."
+            for detector in detectors.dictionary.to_pylist()
+            if not plan.config.history(detector)[-1].lower
+        }
+    return [(rows, {"detector": detectors, "score": read_scores(rows, plan.mapping)})]
+
+
+def _rejected_lines(plan: Plan, rows: Rows, place: str) -> list[dict[str, Any]]:
+    raw = rows.raw
+    found = [
+        (number, at, reason, {}) for number, member in enumerate(raw.members) for at, reason in member.broken
+    ]
+    if rows.reasons:
+        order = np.array(sorted(rows.reasons))
+        members = np.searchsorted(np.cumsum([len(each.places) for each in raw.members]), order, "right")
+        mapped = {
+            f"column:{name}" if name in ("source", "line", "offset", "reason") else name: shown(column, order)
+            for name, column in raw.columns.items()
+            if plan.wanted[name] is not Use.OTHER
+        }
+        values = [dict(zip(mapped, each, strict=True)) for each in zip(*mapped.values(), strict=True)]
+        reasons = map(rows.reasons.__getitem__, order.tolist())
+        found += zip(
+            members.tolist(), raw.places[order].tolist(), reasons, values or [{}] * len(order), strict=True
+        )
+    found.sort(key=lambda item: item[:2])
+    return [
+        {"source": raw.members[number].origin, place: at, "reason": reason, **values}
+        for number, at, reason, values in found
+    ]

@@ -1,0 +1,54 @@
+"""Reading a piece, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+
+from detmon.jobs.read.cells import AmbiguousError
+from detmon.jobs.read.formats import read_raw
+from detmon.jobs.read.mapping import Parsed, map_rows
+from detmon.jobs.read.pieces import Piece
+from detmon.jobs.read.plan import Plan
+from detmon.jobs.read.raw import BATCH_ROWS, Raw, merge
+from detmon.jobs.read.survey import check_columns, date_order
+from detmon.monitors.config import Config
+from detmon.monitors.errors import InputError
+
+
+def read_piece(
+    config: Config, piece: Piece, *, keep: Sequence[str] = (), keep_ids: bool = False
+) -> Iterator[Parsed]:
+    """With `keep_ids` the records have the text column `id`, and for each of `keep`, `extra:NAME`."""
+    plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids)
+    waiting: list[Raw] = []
+    rows = 0
+    for path in (piece.path, *piece.more):
+        for kind, raw in read_raw(plan, path, piece.start, piece.end, piece.line):
+            check_columns(plan, kind, raw)
+            if waiting and raw.shape != waiting[0].shape:
+                yield from _mapped(plan, waiting, piece.salt)
+                waiting, rows = [], 0
+            waiting.append(raw)
+            rows += len(raw.places) + len(raw.broken)
+            if rows >= BATCH_ROWS // 4:
+                yield from _mapped(plan, waiting, piece.salt)
+                waiting, rows = [], 0
+    if waiting:
+        yield from _mapped(plan, waiting, piece.salt)
+
+
+def _mapped(plan: Plan, raws: list[Raw], salt: str) -> Iterator[Parsed]:
+    raw = merge(raws)
+    paths = {each.origin for each in raws}
+
+    def find_order() -> str | None:
+        orders = {date_order(plan, path) for path in paths}
+        return orders.pop() if len(orders) == 1 else None
+
+    try:
+        yield map_rows(plan, raw, find_order, salt=salt)
+    except AmbiguousError as error:
+        if len(paths) == 1:
+            raise InputError(
+                f"{raw.origin}, line {raw.places[error.row]}: {error} under `{plan.side}`."
+            ) from None
+        for each in raws:  # each file may settle it in its own way
+            yield from _mapped(plan, [each], salt)
