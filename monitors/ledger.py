@@ -34,6 +34,10 @@ class Ledger:
     """The slice fields whose column each side was seen to have."""
     example_ids: dict[Side, str] = field(default_factory=dict)
     """The least of the ids offered, to show when few labels match."""
+    example_rejections: dict[str, str] = field(default_factory=dict)
+    """One rejected row's place and reason, by source name."""
+    columns: dict[Side, set[str]] = field(default_factory=dict)
+    """The names of the input's columns, to show when one is missing. Never stored."""
     notices: set[str] = field(default_factory=set)
 
     @staticmethod
@@ -49,6 +53,10 @@ class Ledger:
                 total.newest[source] = max(time, total.newest.get(source, time))
             for side, example in ledger.example_ids.items():
                 total.example_ids[side] = min(example, total.example_ids.get(side, example))
+            for source, example in ledger.example_rejections.items():
+                total.example_rejections[source] = min(example, total.example_rejections.get(source, example))
+            for side, names in ledger.columns.items():
+                total.columns.setdefault(side, set()).update(names)
         return total
 
     def counts(self, side: Side) -> dict[str, int]:

@@ -11,6 +11,7 @@ DAY = 24 * HOUR
 
 NO_TIME = -(2**62)
 """Stands for a missing time: earlier than any other, yet safe to subtract from."""
+END_OF_TIME = 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": SECOND // 1000}

@@ -1,4 +1,4 @@
-"""The config model. `detmon.jobs.load_config` reads one from a YAML file."""
+"""The config model. `detmon.jobs.config_file.load_config` reads one from a YAML file."""
 
 from detmon.monitors.config.monitor import Config
 

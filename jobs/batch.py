@@ -1,0 +1,112 @@
+"""The full run: one bounded pipeline over everything, on any runner.
+
+Workers write to a staging folder inside the output. Only when all of them have succeeded is anything
+moved into place, so a failed run leaves earlier output as it was.
+"""
+
+import contextlib
+import os
+import pickle
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from detmon.jobs import metric_files, storage
+from detmon.jobs.runners import beam_options, is_embedded, new_pipeline, run_pipeline
+from detmon.jobs.transforms.digest import DigestDetectors
+from detmon.jobs.transforms.join import JoinLabels
+from detmon.jobs.transforms.layout import Layout
+from detmon.jobs.transforms.measure import MeasureWindows
+from detmon.jobs.transforms.read import ReadRecords, list_inputs
+from detmon.jobs.transforms.write import WriteMetrics
+from detmon.monitors.config import Config
+from detmon.monitors.digest import Digest
+from detmon.monitors.errors import InputError
+from detmon.monitors.ledger import Ledger
+from detmon.monitors.outcome import Outcome, conclude
+from detmon.monitors.plan import Plan
+from detmon.monitors.times import END_OF_TIME
+
+
+def run_batch(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) -> Outcome:
+    """Write metrics/ and rejected.jsonl. The caller publishes the outcome."""
+    options = beam_options(beam_arguments)
+    beam.io.filesystems.FileSystems.set_options(options)
+    inputs = list_inputs(config)
+    with _staging(config.output) as staging, contextlib.ExitStack() as stack:
+        scratch = (
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="detmon-"))
+            if is_embedded(options)
+            else None
+        )
+        layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
+        pipeline = new_pipeline(options)
+        _build(pipeline, config, as_of, layout, inputs, staging)
+        run_pipeline(pipeline)
+        outcome: Outcome = pickle.loads(storage.read(storage.join(staging, "outcome")))
+        _move_into_place(staging, config.output)
+    return outcome
+
+
+def _build(
+    pipeline: Any, config: Config, as_of: int, layout: Layout, inputs: list[Any], staging: str
+) -> None:
+    records = pipeline | "Read" >> ReadRecords(config, as_of, layout, inputs)
+    _ = records.rejected | "WriteRejected" >> beam.MapTuple(_write_rejected, staging, "a")
+    reference = None
+    if config.reference.scores:
+        own = config.for_reference()
+        own_records = pipeline | "ReadReference" >> ReadRecords(own, END_OF_TIME, layout)
+        _ = own_records.rejected | "WriteRejectedReference" >> beam.MapTuple(_write_rejected, staging, "b")
+        reference = own_records | "JoinReference" >> JoinLabels(own, END_OF_TIME, layout, need_slices=False)
+    measured = (
+        records | "Join" >> JoinLabels(config, as_of, layout) | "Measure" >> MeasureWindows(layout, reference)
+    )
+    _ = measured | "WriteMetrics" >> WriteMetrics(storage.join(staging, "metrics"))
+    digests = beam.pvalue.AsIter(measured | "Digest" >> DigestDetectors())
+    _ = measured.plan | "Conclude" >> beam.Map(
+        _conclude, staging, beam.pvalue.AsIter(measured.ledgers), digests
+    )
+
+
+def _write_rejected(name: str, lines: bytes, staging: str, prefix: str) -> None:
+    storage.write(storage.join(staging, "rejected", prefix + name), lines)
+
+
+def _conclude(plan: Plan, staging: str, ledgers: Iterable[Ledger], digests: Iterable[Digest]) -> None:
+    storage.write(
+        storage.join(staging, "outcome"), pickle.dumps(conclude(plan, Ledger.total(ledgers), digests))
+    )
+
+
+@contextlib.contextmanager
+def _staging(output: str) -> Iterator[str]:
+    output = storage.absolute(output)
+    staging = storage.join(output, f".staging-{uuid.uuid4().hex[:12]}")
+    is_new = storage.is_local(output) and not storage.exists(output)
+    try:
+        storage.write(storage.join(staging, "started"), b"")
+    except OSError as error:
+        raise InputError(
+            f"output: can't write to {output}: {error.strerror or error}. Name another folder."
+        ) from None
+    try:
+        yield staging
+    finally:
+        storage.remove_folder(staging)
+        if is_new and not os.listdir(output):
+            os.rmdir(output)
+
+
+def _move_into_place(staging: str, output: str) -> None:
+    with storage.replacing(storage.join(output, "rejected.jsonl")) as file:
+        for name in storage.names_in(storage.join(staging, "rejected")):
+            if not name.startswith("."):
+                file.write(storage.read(storage.join(staging, "rejected", name)))
+    names = {name for name in storage.names_in(storage.join(staging, "metrics")) if not name.startswith(".")}
+    for name in names:
+        storage.move(storage.join(staging, "metrics", name), storage.join(output, "metrics", name))
+    metric_files.keep_only(storage.join(output, "metrics"), names)

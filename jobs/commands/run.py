@@ -1,0 +1,28 @@
+"""`detmon run`."""
+
+from typing import Annotated
+
+import typer
+
+ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="The monitor's YAML file.")]
+BeamArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- BEAM OPTIONS]", help="Options for Beam, such as --runner.")
+]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Use only what was known before this time. Default: now.")
+]
+
+
+def run(config_path: ConfigPath, beam_arguments: BeamArguments = None, as_of: AsOf = None) -> None:
+    """Measure, judge and publish once. With `state` in the config, read only what is new."""
+    from detmon.jobs import progress, terminal
+    from detmon.jobs.config_file import load_config
+    from detmon.jobs.outputs import publish
+    from detmon.jobs.run import as_of_time, measure
+
+    config = load_config(config_path)
+    with terminal.progress_bar():
+        outcome = measure(config, as_of_time(config, as_of), beam_arguments or ())
+        progress.advance("writing")
+        publish(outcome)
+    terminal.show_outcome(outcome)

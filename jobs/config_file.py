@@ -1,0 +1,174 @@
+"""Read a config from YAML. Every error names its line."""
+
+import difflib
+import os
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from detmon.monitors.config import Config
+from detmon.monitors.errors import InputError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 30
+MAX_VALUES = 200_000
+"""Counted with aliases expanded, so that a few lines can't unfold into gigabytes."""
+
+_MOST_ERRORS = 5
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+Place = tuple[str | int, ...]
+Model = typing.TypeVar("Model", bound=BaseModel)
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """The validated config. Its relative paths are taken from the file's folder."""
+    document = read_yaml(path)
+    if isinstance(document.content, dict):
+        document.content.setdefault("name", Path(path).stem)
+    return document.validate(Config)
+
+
+def read_yaml(path: str | os.PathLike[str]) -> "Document":
+    try:
+        with open(path, "rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give a config file; `detmon init` drafts one.") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a config. Is it a data file?")
+    return Document(str(path), text)
+
+
+class Document:
+    """YAML in which every scalar stays text until the model says what it is, so `no` and `007` survive."""
+
+    def __init__(self, path: str, text: bytes) -> None:
+        self.path = path
+        self._lines: dict[Place, int] = {}
+        self._values = 0
+        try:
+            self._check_depth(text)
+            root = yaml.compose(text, yaml.BaseLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            hint = ' Put "*" in quotes.' if "alias" in f"{error.context} {error.problem}" else ""
+            raise self._error(line, f"this is not valid YAML: {error.problem}.{hint}") from None
+        except yaml.YAMLError:
+            raise InputError(f"{path} is not text. Save it as UTF-8.") from None
+        self.content = self._plain(root, ()) if root else None
+        if not isinstance(self.content, dict):
+            raise self._error(1, "a config is a mapping of keys. It needs `version: 1` and `scores`.")
+
+    def validate(self, model: type[Model]) -> Model:
+        folder = os.path.dirname(self.path)
+        try:
+            return model.model_validate(self.content, context={"folder": folder})
+        except ValidationError as invalid:
+            errors = invalid.errors(include_url=False)
+        # A list whose only item is wrong is also "too short", and a misspelt key is also "missing".
+        errors = [error for error in errors if error["type"] != "too_short" or not error["input"]] or errors
+        errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
+        messages = dict.fromkeys(self._explain(error, model) for error in errors)
+        raise InputError("\n".join(list(messages)[:_MOST_ERRORS]))
+
+    def _error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {message}")
+
+    def _check_depth(self, text: bytes) -> None:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise self._error(
+                    event.start_mark.line + 1, f"nested over {MAX_DEPTH} deep, the limit. Flatten it."
+                )
+
+    def _plain(self, node: yaml.Node, place: Place) -> Any:
+        line = self._lines.setdefault(place, node.start_mark.line + 1)
+        self._values += 1
+        if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
+            raise self._error(line, f"its aliases unfold past the limit of {MAX_VALUES:,} values. Use fewer.")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.style is None and node.value in _NULLS else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*place, index)) for index, item in enumerate(node.value)]
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(line, "a key must be plain text. Put a value with braces in quotes.")
+            if key.value in own:
+                raise self._error(line, f'"{key.value}" is given twice. Keep one.')
+            self._lines[(*place, key.value)] = line
+            own[key.value] = self._plain(value, (*place, key.value))
+        sources = own.pop("<<", None) or []
+        for source in reversed(sources if isinstance(sources, list) else [sources]):
+            if not isinstance(source, dict):
+                raise self._error(self._lines[(*place, "<<")], "`<<` takes the alias of a mapping.")
+            merged |= source
+        # A section with nothing in it, as when its items are commented out, is as good as absent.
+        return {key: value for key, value in (merged | own).items() if value is not None or place}
+
+    def _explain(self, error: ErrorDetails, model: type[BaseModel]) -> str:
+        place: Place = ()
+        for step in error["loc"]:  # short forms add steps that the file lacks
+            if (*place, step) in self._lines:
+                place = (*place, step)
+        name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+        key = str(error["loc"][-1]) if error["loc"] else ""
+        if error["type"] == "extra_forbidden":
+            known = _keys_at(model, error["loc"][:-1])
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)
+            message = f'unknown key "{name}".' + "".join(
+                f' The nearest known key is "{one}".' for one in nearest
+            )
+        elif error["type"] == "missing":
+            message = (
+                f'{name or "the config"} lacks "{key}". Add {"`version: 1`" if key == "version" else "it"}.'
+            )
+        else:
+            # The value is left out: it may be a secret in the wrong place.
+            text = _REWORDED.get(error["type"], error["msg"].removeprefix("Value error, "))
+            message = (
+                f"{name}{': ' if name else ''}{text.replace('Input should', 'this should').rstrip('.')}."
+            )
+            if not name:
+                place = (text.split(":")[0].split(".")[0],)
+        return str(self._error(self._lines.get(place, 1), message))
+
+
+_MAPPING = "this should be a mapping, such as {key: value}"
+_REWORDED = {
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "tuple_type": "this should be a list, such as [a, b]",
+    "float_parsing": "this should be a number, such as 0.05",
+    "string_type": "this should be text",
+}
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
+    def fields_of(models: list[type[BaseModel]]) -> dict[str, Any]:
+        return {
+            field.alias or key: field.annotation for one in models for key, field in one.model_fields.items()
+        }
+
+    models, parents = [model], {}
+    for step in place:
+        if inner := list(_models_in(fields_of(models).get(str(step)))):
+            models, parents = inner, fields_of(models) if step == "columns" and place[0] == "slices" else {}
+    return [*fields_of(models), *parents]

@@ -1,0 +1,37 @@
+"""One batch run, from a config to everything published."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+
+from detmon.monitors.config import Config
+from detmon.monitors.config.base import zone_named
+from detmon.monitors.errors import InputError
+from detmon.monitors.outcome import Outcome
+from detmon.monitors.times import parse_time
+
+
+def as_of_time(config: Config, as_of: str | datetime | None = None) -> int:
+    """An as-of time in microseconds: now, or the time given, in the config's zone if it names none."""
+    if as_of is None:
+        return time.time_ns() // 1000
+    try:
+        return parse_time(as_of, zone_named(config.timezone))
+    except ValueError as error:
+        raise InputError(f"--as-of: {error}.") from None
+
+
+def measure(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) -> Outcome:
+    """Bring metrics/ up to date: from everything, or with `state` from what is new."""
+    from detmon.jobs.batch import run_batch
+
+    return run_batch(config, as_of, beam_arguments)
+
+
+def run(config: Config, as_of: str | datetime | None = None, beam_arguments: Sequence[str] = ()) -> Outcome:
+    """What `detmon run` does, but for printing."""
+    from detmon.jobs.outputs import publish
+
+    outcome = measure(config, as_of_time(config, as_of), beam_arguments)
+    publish(outcome)
+    return outcome

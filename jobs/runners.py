@@ -1,0 +1,76 @@
+"""Build and run a Beam pipeline: embedded in this process, or on the runner that the options name."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options import pipeline_options
+
+from detmon.monitors.errors import InputError, RunError
+
+_EMBEDDED = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+# Beam's own DirectRunner would download Prism, a connection that nobody asked for.
+_MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunner", _EMBEDDED.lower()}
+_MOST_THREADS = 4
+
+
+def beam_options(arguments: Sequence[str] = ()) -> Any:
+    """Beam's options from the words after `--`."""
+    try:
+        options = pipeline_options.PipelineOptions(list(arguments))
+        standard = options.view_as(pipeline_options.StandardOptions)
+        direct = options.view_as(pipeline_options.DirectOptions)
+    except SystemExit:
+        raise InputError("Beam refused the options after `--`, for the reason above.") from None
+    if (standard.runner or "direct").lower() in _MEANS_EMBEDDED:
+        if direct.direct_running_mode != "in_memory":
+            raise InputError(
+                f"--direct_running_mode={direct.direct_running_mode} listens on every interface with no "
+                "authentication. Leave it out: the default already uses several cores."
+            )
+        standard.runner = _EMBEDDED
+        if not any(word.startswith("--direct_num_workers") for word in arguments):
+            direct.direct_num_workers = min(_cores(), _MOST_THREADS)
+    return options
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_embedded(options: Any) -> bool:
+    return bool(options.view_as(pipeline_options.StandardOptions).runner == _EMBEDDED)
+
+
+def new_pipeline(options: Any) -> Any:
+    try:
+        return beam.Pipeline(options=options)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Beam refused the options after `--`: {error}") from None
+
+
+def run_pipeline(pipeline: Any) -> Any:
+    """Run to the end. An error of ours inside a worker comes out as itself, whatever the runner."""
+    with own_errors():
+        result = pipeline.run()
+        state = result.wait_until_finish()
+    if state not in (None, "DONE"):
+        raise RunError(f"The pipeline ended as {state}. See the runner's log.")
+    return result
+
+
+@contextlib.contextmanager
+def own_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        for kind in (InputError, RunError):
+            text = f"errors.{kind.__name__}: {error}" if isinstance(error, kind) else str(error)
+            # Runners hand back a traceback as text, with the step's name after the message.
+            pattern = rf"errors\.{kind.__name__}: (.*?)(?:\s*\[while running|\n\n|\Z)"
+            if found := re.search(pattern, text, re.DOTALL):
+                raise kind(found[1].strip()) from None
+        raise

@@ -1,0 +1,153 @@
+"""What a run shows: a progress bar and tables on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from detmon.jobs import progress
+from detmon.jobs.printable import printable
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.digest import Digest
+from detmon.monitors.outcome import Outcome
+from detmon.monitors.times import NO_TIME, format_time
+
+MOST_VALUES_SHOWN = 8
+_STAGES = {
+    "reading": (0, 35),
+    "joining": (35, 25),
+    "measuring": (60, 30),
+    "judging": (90, 5),
+    "writing": (95, 5),
+}
+_RATES = (
+    ("FPR", "fpr", "fp", ("fp", "tn")),
+    ("FNR", "fnr", "fn", ("fn", "tp")),
+    ("precision", "precision", "tp", ("tp", "fp")),
+)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description:<10}"), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=100)
+        done: dict[str, float] = {}
+
+        def show(stage: str, share: float) -> None:
+            done[stage] = min(done.get(stage, 0) + share, 1)
+            start, length = _STAGES[stage]
+            bar.update(task, description=stage, completed=start + length * done[stage])
+
+        with progress.listening(show):
+            yield
+
+
+def show_outcome(outcome: Outcome) -> None:
+    for side in ("scores", "labels"):
+        counts = outcome.ledger.counts(side)
+        print(
+            f"{side}: "
+            + ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count or fate == "read")
+        )
+    for digest in outcome.digests:
+        (_show_table if sys.stdout.isatty() else _show_lines)(digest, outcome.plan.config.report.min_count)
+    print()
+    for notice in outcome.notices:
+        print(printable(f"Notice: {notice}"))
+    print(printable(f"Wrote {outcome.plan.config.output}, as of {_minute(outcome.plan.as_of)}."))
+
+
+def _minute(time: int) -> str:
+    return format_time(time)[:16].replace("T", " ") + " UTC"
+
+
+def _title(digest: Digest) -> str:
+    whole = digest.overview.rows.iloc[0]
+    if whole["window_start"] == NO_TIME:
+        return f"{digest.detector}, over everything"
+    return f"{digest.detector}, from {_minute(whole['window_start'])} to {_minute(whole['window_end'])}"
+
+
+def _shown(digest: Digest, min_count: int) -> tuple[list[Mapping[str, Any]], str]:
+    """The whole detector and each slice's biggest values, with a note on the rest."""
+    rows = digest.overview.rows
+    large = rows[(rows["slice"] == WHOLE) | (rows["scored"] >= min_count)]
+    order = large.groupby("slice", sort=False)["scored"].rank(method="first", ascending=False)
+    shown = large[order <= MOST_VALUES_SHOWN]
+    hidden = len(rows) - len(shown)
+    return shown.to_dict(
+        "records"
+    ), f"{hidden:,} smaller slice values are only in metrics/." if hidden else ""
+
+
+def _name(row: Mapping[str, Any]) -> str:
+    name = WHOLE if row["slice"] == WHOLE else f"{row['slice']}={row['slice_value']}"
+    return printable(name).replace("\n", "\\n")
+
+
+def _cells(row: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each column: the value, its interval, and the counts behind it."""
+    cells = {"scored": [f"{row['scored']:,.0f}", f"{row['labelled']:,.0f} labelled"]}
+    if row["failed"]:
+        cells["scored"].append(f"{row['failed']:,.0f} failed")
+    cells["AUC"] = ["n/a"]
+    if not math.isnan(row["auc"]):
+        cells["AUC"] = [f"{row['auc']:.4f}", f"{row['auc_low']:.3f}-{row['auc_high']:.3f}"]
+    for title, name, hits, trials in _RATES:
+        cells[title] = ["n/a"]
+        if not math.isnan(row[name]):
+            digits = 2 if row[f"{name}_high"] < 0.1 else 1
+            interval = f"{100 * row[f'{name}_low']:.{digits}f}-{row[f'{name}_high']:.{digits}%}"
+            cells[title] = [
+                f"{row[name]:.2%}",
+                interval,
+                f"{row[hits]:,.0f}/{sum(row[n] for n in trials):,.0f}",
+            ]
+    return cells
+
+
+def _show_lines(digest: Digest, min_count: int) -> None:
+    rows, note = _shown(digest, min_count)
+    print(f"\n{printable(_title(digest))} (95% intervals)")
+    for row in rows:
+        cells = [
+            f"{title} {value}" + (f" ({', '.join(details)})" if details else "")
+            for title, (value, *details) in _cells(row).items()
+        ]
+        print(f"  {_name(row)}: {'; '.join(cells)}")
+    if note:
+        print(f"  {note}")
+
+
+def _show_table(digest: Digest, min_count: int) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows, note = _shown(digest, min_count)
+    console = Console(highlight=False)
+    title = Text(f"\n{printable(_title(digest))}", "bold") + Text(" (95% intervals, counts)", "not bold dim")
+    table = Table(
+        title=title, caption=note, box=box.SIMPLE_HEAD, title_justify="left", caption_justify="left"
+    )
+    table.collapse_padding, table.show_edge, table.pad_edge = True, False, False
+    table.add_column("slice", overflow="fold")
+    for heading in _cells(rows[0]):
+        table.add_column(heading, no_wrap=True)
+    between = "  " if console.width >= 150 else "\n"
+    for row in rows:
+        cells = [
+            Text(value) + Text(between + between.join(details) if details else "", "dim")
+            for value, *details in _cells(row).values()
+        ]
+        table.add_row(Text(_name(row)), *cells, style="bold" if row["slice"] == WHOLE else None)
+    console.print(table)

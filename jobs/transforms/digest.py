@@ -1,0 +1,46 @@
+"""Gather each detector's windows, judge them, and keep what publishing needs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+
+from detmon.jobs import progress
+from detmon.jobs.parcels import unpack_value
+from detmon.jobs.transforms.measure import Measured, Part, references_of
+from detmon.monitors.digest import Digest, History, digest
+from detmon.monitors.plan import Plan
+
+
+def _digest(group: tuple[str, Iterable[Part]], plan: Plan, series: Iterable[Any], references: Any) -> Digest:
+    detector, parts = group[0], list(group[1])
+    progress.advance("judging")
+    history = History.of(
+        detector,
+        (unpack_value(part.windows) for part in parts if part.windows),
+        (unpack_value(part.steps) for part in parts if part.steps),
+        references_of(detector, references),
+        next(unpack_value(part.overview) for part in parts if part.overview),
+    )
+    return digest(plan, history, sum(series))
+
+
+def _count_series(group: tuple[str, Iterable[Part]]) -> int:
+    return len(frozenset().union(*(part.series for part in group[1])))
+
+
+class DigestDetectors(beam.PTransform):
+    """Applied to `Measured`, it gives a `Digest` per detector."""
+
+    def expand(self, measured: Measured) -> Any:
+        groups = (
+            measured.parts
+            | beam.Map(lambda part: (part.detector, part)).with_output_types(tuple[str, Any])
+            | beam.GroupByKey()
+        )
+        return groups | "Digest" >> beam.Map(
+            _digest,
+            beam.pvalue.AsSingleton(measured.plan),
+            beam.pvalue.AsIter(groups | beam.Map(_count_series)),
+            beam.pvalue.AsMultiMap(measured.references),
+        )

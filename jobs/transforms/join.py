@@ -1,0 +1,91 @@
+"""Join scores and labels by id, a bucket at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+
+from detmon.jobs import progress
+from detmon.jobs.parcels import unpack_table
+from detmon.jobs.transforms.layout import Layout
+from detmon.jobs.transforms.read import Records
+from detmon.monitors.checks import check_rejected, check_slice_columns
+from detmon.monitors.config import Config
+from detmon.monitors.history import scores_by_day, split_by_block
+from detmon.monitors.join import join
+from detmon.monitors.ledger import Ledger
+from detmon.monitors.plan import Plan
+from detmon.monitors.records import LABELS, SCORES, concat
+
+
+class Joined(NamedTuple):
+    """What joining gives: four PCollections."""
+
+    blocks: Any
+    """((detector, start of block), parcel)."""
+    census: Any
+    """(detector, scores by day), in parts that add up."""
+    plan: Any
+    """One element."""
+    ledgers: Any
+    """Those of reading and of the join: together they account for every record."""
+
+
+class _JoinBucket(beam.DoFn):
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def process(self, bucket: tuple[int, Iterable[tuple[str, bytes]]], plan: Plan) -> Iterator[Any]:
+        parcels = list(bucket[1])
+        scores, labels = (
+            concat((unpack_table(parcel) for side, parcel in parcels if side == wanted), schema)
+            for wanted, schema in (("scores", SCORES), ("labels", LABELS))
+        )
+        rows, ledger = join(plan, scores, labels)
+        census: dict[str, dict[int, int]] = {}
+        for detector, start, block in split_by_block(
+            rows.drop_columns(["key_high", "key_low"]), self.layout.block
+        ):
+            yield (detector, start), self.layout.packer.table(block)
+            census.setdefault(detector, {}).update(scores_by_day(block))
+        yield beam.pvalue.TaggedOutput("census", census)
+        yield beam.pvalue.TaggedOutput("ledgers", ledger)
+        progress.advance("joining", 1 / self.layout.buckets)
+
+
+def _checked_plan(_: object, config: Config, as_of: int, strict: bool, ledgers: Iterable[Ledger]) -> Plan:
+    ledger = Ledger.total(ledgers)
+    check_rejected(config, ledger)
+    if strict:
+        check_slice_columns(config, ledger)
+    return Plan.after_reading(config, as_of, ledger)
+
+
+class JoinLabels(beam.PTransform):
+    """Give each score its label. Applied to `Records`, it gives `Joined`.
+
+    The pipeline fails with InputError if too many rows were rejected, or if a slice's column is nowhere
+    and `need_slices` is on.
+    """
+
+    def __init__(
+        self, config: Config, as_of: int, layout: Layout | None = None, need_slices: bool = True
+    ) -> None:
+        super().__init__()
+        self._checks, self._layout = (config, as_of, need_slices), layout or Layout()
+
+    def expand(self, records: Records) -> Joined:
+        plan = (
+            records.buckets.pipeline
+            | beam.Impulse()
+            | "Check" >> beam.Map(_checked_plan, *self._checks, beam.pvalue.AsIter(records.ledgers))
+        )
+        joined = (
+            records.buckets
+            | "ById" >> beam.GroupByKey().with_input_types(tuple[int, tuple[str, bytes]])
+            | "Join"
+            >> beam.ParDo(_JoinBucket(self._layout), beam.pvalue.AsSingleton(plan)).with_outputs(
+                "census", "ledgers", main="blocks"
+            )
+        )
+        return Joined(joined.blocks, joined.census, plan, (records.ledgers, joined.ledgers) | beam.Flatten())

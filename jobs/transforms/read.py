@@ -1,0 +1,163 @@
+"""Read and validate records, and deal them into buckets by id."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from detmon.jobs import progress
+from detmon.jobs.read import Parsed, Piece, list_pieces, read_piece
+from detmon.jobs.transforms.layout import Layout
+from detmon.monitors.arrays import group_order
+from detmon.monitors.config import Config
+from detmon.monitors.ledger import Ledger, source_name
+from detmon.monitors.records import SCORES, Side, concat, numbers
+from detmon.monitors.series import check_limits
+from detmon.monitors.times import NO_TIME
+
+_ROWS_WORTH_DEALING = 100_000
+
+
+class Records(NamedTuple):
+    """What reading gives: three PCollections."""
+
+    buckets: Any
+    """(bucket, (side, parcel))."""
+    rejected: Any
+    """(name, lines of rejected.jsonl). The names sort in the order of the input."""
+    ledgers: Any
+
+
+def list_inputs(config: Config) -> list[Any]:
+    """Every piece of a file, and every range of a topic, that a full run reads."""
+    inputs: list[Any] = list(list_pieces(config))
+    if any(source.kafka for source in (*config.scores, *config.labels)):
+        from detmon.jobs.kafka import list_ranges
+
+        inputs += list_ranges(config)
+    return inputs
+
+
+def read_input(config: Config, piece: Any, **options: Any) -> Iterator[Parsed]:
+    if isinstance(piece, Piece):
+        return read_piece(config, piece, **options)
+    from detmon.jobs.kafka import read_range
+
+    return read_range(config, piece, **options)
+
+
+def ledger_of(parsed: Parsed, as_of: int) -> Ledger:
+    """The reader's ledger, with the newest known time and what error messages need."""
+    source = source_name(parsed.side, parsed.source)
+    ledger = Ledger.total([parsed.ledger])
+    times = numbers(parsed.records, "time")
+    if (newest := int(times.max(where=times < as_of, initial=NO_TIME))) != NO_TIME:
+        ledger.newest[source] = newest
+    if parsed.columns and ledger.read[source]:
+        ledger.columns[parsed.side] = set(parsed.columns)
+    for row in parsed.rejected[:1]:
+        place = next((f", {unit} {row[unit]}" for unit in ("line", "offset") if unit in row), "")
+        ledger.example_rejections[source] = f"{row['source']}{place}: {row['reason']}"
+    return ledger
+
+
+def rejected_lines(rows: Sequence[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(row, default=str) + "\n" for row in rows).encode()
+
+
+def split_by_bucket(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
+    buckets = ((numbers(table, "key_high") >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).view(
+        np.int64
+    )
+    ordered, start = table.take(group_order(buckets, count)), 0
+    for bucket, size in enumerate(np.bincount(buckets).tolist()):
+        if size:
+            yield bucket, ordered.slice(start, size)
+        start += size
+
+
+class _Deal(beam.DoFn):
+    """Turns batches into the three outputs. Small batches are gathered first, so many files cost little."""
+
+    def __init__(self, config: Config, as_of: int, layout: Layout) -> None:
+        self.config, self.as_of, self.layout = config, as_of, layout
+
+    def deal(self, batches: Iterator[tuple[str, Parsed]]) -> Iterator[Any]:
+        waiting: dict[Side, list[pa.Table]] = {"scores": [], "labels": []}
+        rows = dict.fromkeys(waiting, 0)
+        ledgers = []
+        for name, parsed in batches:
+            check_limits(self.config, parsed.records)
+            ledgers.append(ledger_of(parsed, self.as_of))
+            if parsed.rejected:
+                yield beam.pvalue.TaggedOutput("rejected", (name, rejected_lines(parsed.rejected)))
+            waiting[parsed.side].append(parsed.records)
+            rows[parsed.side] += parsed.records.num_rows
+            if rows[parsed.side] >= _ROWS_WORTH_DEALING:
+                yield from self._parcels(parsed.side, waiting[parsed.side])
+                waiting[parsed.side], rows[parsed.side] = [], 0
+        for side, tables in waiting.items():
+            yield from self._parcels(side, tables)
+        yield beam.pvalue.TaggedOutput("ledgers", Ledger.total(ledgers))
+
+    def _parcels(self, side: Side, tables: list[pa.Table]) -> Iterator[tuple[int, tuple[str, bytes]]]:
+        for bucket, table in split_by_bucket(concat(tables, SCORES), self.layout.buckets):
+            yield bucket, (side, self.layout.packer.table(table))
+
+
+class _ReadPieces(_Deal):
+    def process(self, task: tuple[list[tuple[int, Any]], float]) -> Iterator[Any]:
+        pieces, share = task
+        yield from self.deal(
+            (f"{number:09}-{index:06}", parsed)
+            for number, piece in pieces
+            for index, parsed in enumerate(read_input(self.config, piece))
+        )
+        progress.advance("reading", share)
+
+
+def _tasks(pieces: list[Any], size: int) -> list[tuple[list[tuple[int, Any]], float]]:
+    """Runs of pieces that come to about `size` bytes, each with its share of the whole."""
+    total = sum(piece.size + 1 for piece in pieces)
+    tasks, run, filled = [], [], 0
+    for number, piece in enumerate(pieces):
+        run.append((number, piece))
+        filled += piece.size + 1
+        if filled >= min(size, total / 4) or number == len(pieces) - 1:
+            tasks.append((run, filled / total))
+            run, filled = [], 0
+    return tasks
+
+
+def _outputs(elements: Any, deal: _Deal) -> Records:
+    dealt = elements | "Deal" >> beam.ParDo(deal).with_outputs("rejected", "ledgers", main="buckets")
+    return Records(dealt.buckets, dealt.rejected, dealt.ledgers)
+
+
+class ReadRecords(beam.PTransform):
+    """Read the config's sources. Applied to a pipeline, it gives `Records`.
+
+    The files are listed at once, so a missing one raises InputError before anything runs.
+    """
+
+    def __init__(
+        self, config: Config, as_of: int, layout: Layout | None = None, inputs: list[Any] | None = None
+    ) -> None:
+        super().__init__()
+        self._inputs = list_inputs(config) if inputs is None else inputs
+        layout = layout or Layout.for_input(sum(piece.size for piece in self._inputs))
+        self._deal = _ReadPieces(config, as_of, layout)
+
+    def expand(self, pipeline: Any) -> Records:
+        tasks = list(enumerate(_tasks(self._inputs, 4_000_000)))
+        # Numbered keys spread evenly over workers, where Reshuffle's random ones would not.
+        spread = (
+            pipeline
+            | beam.Create(tasks, reshuffle=False).with_output_types(tuple[int, Any])
+            | beam.GroupByKey()
+            | beam.FlatMap(lambda group: group[1]).with_output_types(Any)
+        )
+        return _outputs(spread, self._deal)

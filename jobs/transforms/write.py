@@ -1,0 +1,41 @@
+"""The rows of metrics/, as tables or as files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from detmon.jobs import metric_files, storage
+from detmon.jobs.parcels import unpack_value
+from detmon.jobs.transforms.measure import Measured, Part
+
+
+def _tables(part: Part) -> Iterator[pa.Table]:
+    if part.windows is not None and len(windows := unpack_value(part.windows)):
+        yield metric_files.to_table(windows)
+
+
+class MetricTables(beam.PTransform):
+    """Applied to `Measured`, it gives Arrow tables with the columns of metrics/."""
+
+    def expand(self, measured: Measured) -> Any:
+        return measured.parts | beam.FlatMap(_tables)
+
+
+def _write(part: Part, folder: str) -> Iterator[str]:
+    for table in _tables(part):
+        path = storage.join(folder, metric_files.file_name(part.detector, part.name))
+        metric_files.write(path, table)
+        yield path
+
+
+class WriteMetrics(beam.PTransform):
+    """Write `Measured` to a folder of Parquet files, and give their paths. It is safe to repeat."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._folder = storage.absolute(folder)
+
+    def expand(self, measured: Measured) -> Any:
+        return measured.parts | beam.FlatMap(_write, self._folder)

@@ -1,0 +1,91 @@
+"""What is kept of a detector once its windows are written: small, and enough for everything published."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.history import Overview
+from detmon.monitors.plan import Plan
+from detmon.monitors.reference import Reference
+from detmon.monitors.times import DAY, ceil_to
+from detmon.monitors.windows import check_row_count
+
+LABEL_AGES = {"0d": 0, "1d": DAY, "3d": 3 * DAY, "7d": 7 * DAY, "30d": 30 * DAY}
+MAX_CURVE_POINTS = 1000
+MAX_ROWS_PER_DETECTOR = 5_000_000
+SORT_KEY = ["window", "slice", "slice_value", "window_end"]
+
+
+@dataclass(frozen=True)
+class History:
+    """Everything measured of one detector. Frames are as `measure` makes them, sorted by SORT_KEY."""
+
+    detector: str
+    windows: pd.DataFrame
+    """Every row of metrics/: rolling windows, named periods and `all`."""
+    steps: pd.DataFrame
+    """Counts per step, which never overlap. Empty with no rolling size."""
+    references: Sequence[Reference]
+    overview: Overview
+
+    @staticmethod
+    def of(
+        detector: str,
+        windows: Iterable[pd.DataFrame],
+        steps: Iterable[pd.DataFrame],
+        references: Sequence[Reference],
+        overview: Overview,
+    ) -> "History":
+        """From parts in any order."""
+        none = overview.rows.iloc[:0]
+        return History(detector, _in_order(windows, none), _in_order(steps, none), references, overview)
+
+
+def _in_order(frames: Iterable[pd.DataFrame], none: pd.DataFrame) -> pd.DataFrame:
+    parts, rows = [], 0
+    for frame in frames:
+        rows += len(frame)
+        check_row_count(rows, MAX_ROWS_PER_DETECTOR)
+        parts += [frame] if len(frame) else []
+    return pd.concat(parts or [none], ignore_index=True).sort_values(SORT_KEY, ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Digest:
+    detector: str
+    snapshot: pd.DataFrame
+    """The rows that Prometheus shows, with a `label_age` column."""
+    curves: pd.DataFrame
+    """The whole detector's rolling windows, thinned."""
+    periods: pd.DataFrame
+    """The rows of `all` and of named periods."""
+    references: Sequence[Reference]
+    overview: Overview
+
+
+def published_ends(plan: Plan) -> dict[str, int]:
+    """The end of the window that each label age shows."""
+    return {name: ceil_to(plan.as_of - age, plan.config.windows.step) for name, age in LABEL_AGES.items()}
+
+
+def digest(plan: Plan, history: History, series_count: int) -> Digest:
+    """`series_count` is over all detectors: they share one false alarm rate."""
+    windows = history.windows
+    rolling = windows["window"].isin(list(plan.config.windows.rolling))
+    periods = windows[~rolling]
+    shown = [
+        windows[rolling & (windows["window_end"] == end)].assign(label_age=age)
+        for age, end in published_ends(plan).items()
+    ]
+    snapshot = pd.concat([*shown, periods.assign(label_age="0d")], ignore_index=True)
+    curves = _thin(windows[rolling & (windows["slice"] == WHOLE)])
+    return Digest(history.detector, snapshot, curves, periods, history.references, history.overview)
+
+
+def _thin(curves: pd.DataFrame) -> pd.DataFrame:
+    by_size = curves.groupby("window", sort=False)["window_end"]
+    stride = np.ceil(by_size.transform("size") / MAX_CURVE_POINTS)
+    return curves[by_size.cumcount(ascending=False) % stride == 0]

@@ -1,0 +1,146 @@
+"""Shrink joined rows to what windows need: counts per cell of time, and every labelled score.
+
+Labels are scarce, so keeping them all is cheap, and it is what makes AUC exact.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pyarrow as pa
+
+from detmon.monitors.arrays import compact, group_order
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.drift import BINS, bins_of
+from detmon.monitors.flags import decide
+from detmon.monitors.plan import Plan
+from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, numbers
+from detmon.monitors.series import slices_of, values_of
+from detmon.monitors.times import NO_TIME
+
+Edges = Mapping[str, Mapping[str, Floats]]
+"""A reference's bin edges, by slice and value."""
+
+# A row's kind is 3 * (flag + 1) + (label + 1), or this for a failed call.
+_FAILED = 9
+_KINDS_COUNTED = {
+    "scored": range(9),
+    "failed": [_FAILED],
+    "decided": range(3, 9),
+    "flagged": range(6, 9),
+    "positives": [2, 5, 8],
+    "negatives": [1, 4, 7],
+    "tp": [8],
+    "fp": [7],
+    "tn": [4],
+    "fn": [5],
+}
+COUNTS = tuple(_KINDS_COUNTED)
+_COUNTS_OF_KIND = np.array(
+    [[kind in kinds for kinds in _KINDS_COUNTED.values()] for kind in range(10)], np.int32
+)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Labelled scores, one entry each."""
+
+    time: Ints
+    score: Floats
+    """Turned so that higher means positive."""
+    positive: Bools
+    flag: Ints
+
+    def take(self, rows: Ints) -> "Labelled":
+        return Labelled(*(getattr(self, field.name).take(rows) for field in fields(self)))
+
+    @staticmethod
+    def concat(parts: Sequence["Labelled"]) -> "Labelled":
+        return Labelled(
+            *(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Labelled))
+        )
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One slice's counts, for each value and cell of time that holds a row."""
+
+    values: list[str]
+    value: Ints
+    time: Ints
+    """The start of the cell, whose length is the windows' grain."""
+    counts: Ints
+    """One column for each of COUNTS."""
+    bins: dict[int, Ints]
+    """Scores per drift bin, by the end of the reference whose edges made the bins."""
+    labelled_value: Ints
+    """The value of each of the tally's labelled scores."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One detector's rows from one stretch of time. Tallies that are measured together never overlap."""
+
+    start: int
+    """The start of the first cell."""
+    end: int
+    labelled: Labelled
+    """In order of cells, with the cell's start for a time."""
+    cells: dict[str, Cells]
+    """By the name of the slice."""
+    label_delays: Ints
+    """How long after its score each label came, where both have a time."""
+
+    @property
+    def scored(self) -> int:
+        return int(self.cells[WHOLE].counts[:, COUNTS.index("scored")].sum())
+
+
+def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges]) -> Tally:
+    """Tally some joined rows. `edges` holds, by its end, each reference that their windows may use."""
+    grain = plan.config.windows.grain
+    raw, times, labels = numbers(rows, "score"), numbers(rows, "time"), numbers(rows, "label")
+    turned, flags = decide(plan.config.history(detector), rows)
+    failed = np.isnan(raw)
+    kinds = 3 * (flags + 1) + labels + 1
+    kinds[failed] = _FAILED
+    first = int(times.min()) // grain
+    offsets = times // grain - first
+    present, cell = compact(offsets, int(offsets.max()) + 1)
+    starts = (present + first) * grain
+
+    known = np.flatnonzero(labels != NONE)
+    known = known.take(group_order(cell.take(known), len(starts)))
+    labelled = Labelled(
+        starts.take(cell.take(known)), turned.take(known), labels.take(known) == POSITIVE, flags.take(known)
+    )
+
+    cells = {}
+    for name, piece in slices_of(plan.config).items():
+        codes, values = values_of(piece, rows)
+        from_labels = piece is not None and plan.from_labels(piece)
+        held = known if from_labels else slice(None)
+        places, place = compact(codes[held] * len(starts) + cell[held], len(values) * len(starts))
+        bins = {}
+        for end, by_slice in {} if from_labels else edges.items():
+            own, whole = by_slice.get(name, {}), by_slice[WHOLE][WHOLE]
+            bin_of = bins_of(raw, codes, np.stack([own.get(value, whole) for value in values]))
+            bin_of[failed] = BINS
+            bins[end] = _crosstab(place, len(places), bin_of, BINS + 1)[:, :BINS]
+        cells[name] = Cells(
+            values,
+            places // len(starts),
+            starts.take(places % len(starts)),
+            _crosstab(place, len(places), kinds[held], len(_COUNTS_OF_KIND)) @ _COUNTS_OF_KIND,
+            bins,
+            codes.take(known).astype(np.int16),
+        )
+
+    label_times, score_times = numbers(rows, "label_time", NO_TIME, np.int64).take(known), times.take(known)
+    delays = (label_times - score_times)[(label_times != NO_TIME) & (score_times != NO_TIME)]
+    return Tally(int(starts[0]), int(starts[-1]) + grain, labelled, cells, delays)
+
+
+def _crosstab(places: Ints, place_count: int, kinds: Ints, kind_count: int) -> Ints:
+    counts = np.bincount(places * kind_count + kinds, minlength=place_count * kind_count)
+    return counts.reshape(place_count, kind_count).astype(np.int32)

@@ -1,0 +1,84 @@
+"""One slice's tallies laid end to end, so that any stretch of any value is a range of rows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from detmon.monitors.arrays import group_order
+from detmon.monitors.drift import BINS
+from detmon.monitors.records import Floats, Ints
+from detmon.monitors.series import check_value_count
+from detmon.monitors.tally import COUNTS, Labelled, Tally
+
+_CLASSES = [COUNTS.index("positives"), COUNTS.index("negatives")]
+
+
+class Index:
+    """Finds the rows of a value in a stretch of time, among rows sorted by value and then time."""
+
+    def __init__(self, values: Ints, times: Ints, moments: Ints) -> None:
+        self._moments = moments
+        self._keys = self._key(values, times)
+
+    def _key(self, values: Ints, times: Ints) -> Ints:
+        return values.astype(np.int64) * (len(self._moments) + 1) + np.searchsorted(self._moments, times)
+
+    def find(self, values: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+        return (
+            np.searchsorted(self._keys, self._key(values, starts)),
+            np.searchsorted(self._keys, self._key(values, ends)),
+        )
+
+
+def running_sums(terms: Ints | Floats) -> Floats:
+    """Sums from the start, so that the rows [lo, hi) sum to `sums[hi] - sums[lo]`."""
+    sums = np.zeros((len(terms) + 1, *terms.shape[1:]))
+    np.cumsum(terms, axis=0, out=sums[1:])
+    return sums
+
+
+class Timeline:
+    def __init__(self, name: str, tallies: Sequence[Tally]) -> None:
+        self._tallies = sorted(tallies, key=lambda tally: tally.start)
+        self._parts = [tally.cells[name] for tally in self._tallies]
+        self.values = sorted({value for part in self._parts for value in part.values})
+        check_value_count(name, len(self.values))
+        code_of = {value: code for code, value in enumerate(self.values)}
+        self._recode = [np.array([code_of[value] for value in part.values], np.int16) for part in self._parts]
+        value = np.concatenate(
+            [codes[part.value] for codes, part in zip(self._recode, self._parts, strict=True)]
+        )
+        self._order = group_order(value, len(self.values))
+        self.value: Ints = value[self._order]
+        """With `time`: the cells that hold a row, sorted."""
+        self.time: Ints = np.concatenate([part.time for part in self._parts])[self._order]
+        self.moments: Ints = np.unique(self.time)
+        self.cells = Index(self.value, self.time, self.moments)
+        self.count_sums = running_sums(np.concatenate([part.counts for part in self._parts])[self._order])
+        self._bin_sums: dict[int, Floats] = {}
+
+    def bin_sums(self, reference_end: int) -> Floats:
+        if reference_end not in self._bin_sums:
+            bins = [
+                part.bins.get(reference_end, np.zeros((len(part.time), BINS), np.int32))
+                for part in self._parts
+            ]
+            self._bin_sums[reference_end] = running_sums(np.concatenate(bins)[self._order])
+        return self._bin_sums[reference_end]
+
+    @cached_property
+    def in_time_order(self) -> tuple[Labelled, Ints]:
+        """Every labelled score, and its value."""
+        values = [
+            codes.take(part.labelled_value) for codes, part in zip(self._recode, self._parts, strict=True)
+        ]
+        return Labelled.concat([tally.labelled for tally in self._tallies]), np.concatenate(values)
+
+    @cached_property
+    def by_value(self) -> tuple[Labelled, Ints]:
+        """The labelled scores by value and then time, and how many of them come before each cell."""
+        labelled, values = self.in_time_order
+        if len(self.values) > 1:
+            labelled = labelled.take(group_order(values, len(self.values)))
+        return labelled, self.count_sums[:, _CLASSES].sum(axis=1).astype(np.int64)
