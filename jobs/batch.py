@@ -55,12 +55,12 @@ def _build(
     pipeline: Any, config: Config, as_of: int, layout: Layout, inputs: list[Any], staging: str
 ) -> None:
     records = pipeline | "Read" >> ReadRecords(config, as_of, layout, inputs)
-    _ = records.rejected | "WriteRejected" >> beam.MapTuple(_write_rejected, staging, "a")
+    _ = records.rejected | "WriteRejected" >> beam.Map(_write_rejected, staging, "a")
     reference = None
     if config.reference.scores:
         own = config.for_reference()
         own_records = pipeline | "ReadReference" >> ReadRecords(own, END_OF_TIME, layout)
-        _ = own_records.rejected | "WriteRejectedReference" >> beam.MapTuple(_write_rejected, staging, "b")
+        _ = own_records.rejected | "WriteRejectedReference" >> beam.Map(_write_rejected, staging, "b")
         reference = own_records | "JoinReference" >> JoinLabels(own, END_OF_TIME, layout, need_slices=False)
     measured = (
         records | "Join" >> JoinLabels(config, as_of, layout) | "Measure" >> MeasureWindows(layout, reference)
@@ -72,7 +72,8 @@ def _build(
     )
 
 
-def _write_rejected(name: str, lines: bytes, staging: str, prefix: str) -> None:
+def _write_rejected(part: tuple[str, bytes], staging: str, prefix: str) -> None:
+    name, lines = part
     storage.write(storage.join(staging, "rejected", prefix + name), lines)
 
 

@@ -8,6 +8,7 @@ import apache_beam as beam
 from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_value
 from detmon.jobs.transforms.measure import Measured, Part, references_of
+from detmon.jobs.transforms.stage import Stage
 from detmon.monitors.digest import Digest, History, digest
 from detmon.monitors.plan import Plan
 
@@ -29,7 +30,7 @@ def _count_series(group: tuple[str, Iterable[Part]]) -> int:
     return len(frozenset().union(*(part.series for part in group[1])))
 
 
-class DigestDetectors(beam.PTransform):
+class DigestDetectors(Stage):
     """Applied to `Measured`, it gives a `Digest` per detector."""
 
     def expand(self, measured: Measured) -> Any:

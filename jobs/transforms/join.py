@@ -9,6 +9,7 @@ from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.read import Records
+from detmon.jobs.transforms.stage import Stage
 from detmon.monitors.checks import check_rejected, check_slice_columns
 from detmon.monitors.config import Config
 from detmon.monitors.history import scores_by_day, split_by_block
@@ -61,7 +62,7 @@ def _checked_plan(_: object, config: Config, as_of: int, strict: bool, ledgers: 
     return Plan.after_reading(config, as_of, ledger)
 
 
-class JoinLabels(beam.PTransform):
+class JoinLabels(Stage):
     """Give each score its label. Applied to `Records`, it gives `Joined`.
 
     The pipeline fails with InputError if too many rows were rejected, or if a slice's column is nowhere

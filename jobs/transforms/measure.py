@@ -11,6 +11,7 @@ from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table, unpack_value
 from detmon.jobs.transforms.join import Joined
 from detmon.jobs.transforms.layout import Layout
+from detmon.jobs.transforms.stage import Stage
 from detmon.monitors import history
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
@@ -161,7 +162,7 @@ class _Measure(_WithReferences):
         progress.advance("measuring", 0.25 * scores / max(calendar.scores, 1))
 
 
-class MeasureWindows(beam.PTransform):
+class MeasureWindows(Stage):
     """Measure every window. Applied to `Joined`, it gives `Measured`.
 
     `reference` is the `Joined` of the reference's own files, if the config gives it any.

@@ -11,6 +11,7 @@ import pyarrow as pa
 from detmon.jobs import progress
 from detmon.jobs.read import Parsed, Piece, list_pieces, read_piece
 from detmon.jobs.transforms.layout import Layout
+from detmon.jobs.transforms.stage import Stage
 from detmon.monitors.arrays import group_order
 from detmon.monitors.config import Config
 from detmon.monitors.ledger import Ledger, source_name
@@ -137,7 +138,7 @@ def _outputs(elements: Any, deal: _Deal) -> Records:
     return Records(dealt.buckets, dealt.rejected, dealt.ledgers)
 
 
-class ReadRecords(beam.PTransform):
+class ReadRecords(Stage):
     """Read the config's sources. Applied to a pipeline, it gives `Records`.
 
     The files are listed at once, so a missing one raises InputError before anything runs.

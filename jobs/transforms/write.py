@@ -9,6 +9,7 @@ import pyarrow as pa
 from detmon.jobs import metric_files, storage
 from detmon.jobs.parcels import unpack_value
 from detmon.jobs.transforms.measure import Measured, Part
+from detmon.jobs.transforms.stage import Stage
 
 
 def _tables(part: Part) -> Iterator[pa.Table]:
@@ -16,7 +17,7 @@ def _tables(part: Part) -> Iterator[pa.Table]:
         yield metric_files.to_table(windows)
 
 
-class MetricTables(beam.PTransform):
+class MetricTables(Stage):
     """Applied to `Measured`, it gives Arrow tables with the columns of metrics/."""
 
     def expand(self, measured: Measured) -> Any:
@@ -30,7 +31,7 @@ def _write(part: Part, folder: str) -> Iterator[str]:
         yield path
 
 
-class WriteMetrics(beam.PTransform):
+class WriteMetrics(Stage):
     """Write `Measured` to a folder of Parquet files, and give their paths. It is safe to repeat."""
 
     def __init__(self, folder: str) -> None:
