@@ -1,11 +1,17 @@
 """The report, and the drill-down that it links to."""
 
-from detmon.monitors.config.base import Section
+from pydantic import Field
+
+from detmon.monitors.config.base import OneOrMore, Section, Text
 
 
 class Report(Section):
-    min_count: int = 0
+    min_count: int = Field(0, ge=0)
+    """Hide slice values with fewer scores than this, since a small group can identify someone."""
 
 
 class Explain(Section):
-    max_episodes: int = 0
+    columns: OneOrMore[Text] = Field((), max_length=50)
+    """Further columns of the scores or labels to look for drift in. They reach only explain's output."""
+    max_episodes: int = Field(0, ge=0, le=50)
+    """How many firing episodes `detmon run` writes a drill-down for."""

@@ -1,0 +1,1 @@
+"""The demo: a simulated month of three detectors, with planted incidents."""
