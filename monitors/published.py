@@ -1,0 +1,35 @@
+"""Which slice values Prometheus gets. metrics/ always has them all."""
+
+from collections.abc import Collection, Iterable
+
+import pandas as pd
+
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.config import Config
+from detmon.monitors.digest import Digest
+
+Series = tuple[str, str]
+"""A slice and one of its values."""
+
+
+def omitted_series(rows: pd.DataFrame, cap: int, firing: Collection[Series] = ()) -> set[Series]:
+    """The series among one detector's rows that are neither firing nor the `cap` biggest of their slice."""
+    if len(rows) <= cap:
+        return set()
+    sliced = rows[rows["slice"] != WHOLE]
+    # A slice from the labels has no count of scores.
+    sizes = (
+        sliced["scored"].fillna(sliced["labelled"]).groupby([sliced["slice"], sliced["slice_value"]]).sum()
+    )
+    ranks = sizes.groupby(level=0).rank(method="first", ascending=False)
+    return set(ranks.index[ranks > cap]) - set(firing)
+
+
+def cap_notices(config: Config, digests: Iterable[Digest]) -> list[str]:
+    cap = config.publish.max_slice_values
+    crowded = {name for digest in digests for name, _ in omitted_series(digest.snapshot, cap)}
+    return [
+        f'The slice "{name}" has more than {cap:,} values, so Prometheus gets only the {cap:,} biggest and '
+        "those that are firing. metrics/ and the rules cover them all. See publish.max_slice_values."
+        for name in sorted(crowded)
+    ]
