@@ -68,15 +68,16 @@ def conceal(text: str, settings: Settings) -> str:
 
 
 class Connection:
-    """Clients are made on first use, and reconnect by themselves."""
+    """Clients are made on first use, and again after a fault."""
 
     def __init__(self, kafka: Kafka, group: str, place: str) -> None:
         self.kafka, self.group, self.place = kafka, group, place
         self.timeout = kafka.timeout / SECOND
         self._clients: dict[str, Any] = {}
         self._has_answered = False
-        # The clients' callback holds this and not self: in a cycle, their threads would outlive us.
+        # The clients' callbacks hold these and not self: in a cycle, their threads would outlive us.
         self._faults: dict[str, Any] = {}
+        self._commits: list[tuple[Any, list[Any]]] = []
 
     @property
     def admin(self) -> Any:
@@ -84,7 +85,14 @@ class Connection:
 
     @property
     def consumer(self) -> Any:
-        return self._client("consumer", {**_CONSUMER, "group.id": self.group})
+        commits = self._commits
+        own = {
+            "group.id": self.group,
+            "on_commit": lambda error, places: commits.append((error, places)),
+            # No group is joined, so this only bounds how long a commit holds up closing.
+            "session.timeout.ms": min(self.kafka.timeout // 1000, 45_000),
+        }
+        return self._client("consumer", _CONSUMER | own)
 
     def close(self) -> None:
         if "consumer" in self._clients:
@@ -103,7 +111,8 @@ class Connection:
             )
             return [found.offset for found in self._answers(futures[each] for each in asked)]
 
-        self._forget_faults()
+        admin.poll(0)
+        self._faults.clear()
         described = admin.describe_topics(TopicCollection([topic]), request_timeout=self.timeout)
         (description,) = self._answers(described.values())
         partitions = sorted(partition.id for partition in description.partitions)
@@ -117,17 +126,25 @@ class Connection:
         }
         return Survey("" if topic_id == _NO_TOPIC_ID else topic_id, bounds)
 
-    def set_group_offsets(self, offsets: Mapping[int, int]) -> None:
-        admin = self.admin
-        from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+    def set_group_offsets(self, offsets: Mapping[int, int]) -> str | None:
+        """Returns why not, if not. The admin client's call for this aborts the process in an outage."""
+        consumer = self.consumer
+        from confluent_kafka import KafkaException, TopicPartition
 
-        places = [TopicPartition(self.kafka.topic, partition, at) for partition, at in offsets.items()]
-        request = [ConsumerGroupTopicPartitions(self.group, places)]
-        self._forget_faults()
-        futures = admin.alter_consumer_group_offsets(request, request_timeout=self.timeout)
-        for place in self._answers(futures.values())[0].topic_partitions:
-            if place.error:
-                self.fail(place.error)
+        self._commits.clear()
+        try:
+            consumer.commit(offsets=[TopicPartition(self.kafka.topic, *each) for each in offsets.items()])
+        except KafkaException as failure:
+            return self._words(failure.args[0])
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline:
+            consumer.poll(0.002)
+            for error, places in self._commits:
+                # The answer to an earlier commit may come late.
+                if {place.partition: place.offset for place in places} == offsets:
+                    error = error or next((place.error for place in places if place.error), None)
+                    return self._words(error) if error else None
+        return f"no reply in {self.timeout:g} s"
 
     def fail(self, error: Any) -> NoReturn:
         """A refusal at first contact is a mistake in the config. A later one may pass, like any outage."""
@@ -141,6 +158,8 @@ class Connection:
             reason = self._words(fault)
         elif fault := self._faults.get("_RESOLVE") or self._faults.get("_TRANSPORT"):
             reason = f"{reason}; {self._words(fault)}"
+        # A client can cling to a leader of before the outage. New ones also read the secrets again.
+        self.close()
         raise BrokerAway(
             f"{self._where} does not answer: {reason}. "
             "Check that the brokers are up, and that `brokers` and security.protocol are right."
@@ -153,10 +172,6 @@ class Connection:
     def _words(self, error: Any) -> str:
         text = re.sub(r" \(after \d+ms in state .*", "", error.str())
         return conceal(text, self.kafka.settings).rstrip(". ")
-
-    def _forget_faults(self) -> None:
-        self.admin.poll(0)
-        self._faults.clear()
 
     def _answers(self, requests: Iterable["Future[Any]"]) -> list[Any]:
         from confluent_kafka import KafkaException

@@ -6,8 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from detmon.jobs.kafka import offsets
-from detmon.jobs.kafka.connection import BrokerAway, Connection
+from detmon.jobs.kafka.connection import Connection
 from detmon.jobs.kafka.decoding import decoder_for
 from detmon.jobs.kafka.offsets import Loss, Position, Survey
 from detmon.monitors.config import Config
@@ -112,16 +114,19 @@ class TopicReader:
 
     def mirror(self, position: Position) -> str | None:
         """Show a committed position to lag tools. Nothing reads it back, so a failure is only a warning."""
-        if position.offsets and position != self._mirrored:
-            try:
-                self._connection.set_group_offsets(position.offsets)
-            except (BrokerAway, InputError) as failure:
-                return (
-                    f"The offsets of consumer group {self._connection.group} were not updated, so lag tools "
-                    "show too much lag; no record is lost. The group must have no other members, and this "
-                    f"user must be allowed to Read it. ({failure})"
-                )
-            self._mirrored = position
+        if not position.offsets or position == self._mirrored:
+            return None
+        try:
+            reason = self._connection.set_group_offsets(position.offsets)
+        except InputError as failure:
+            reason = str(failure)
+        if reason:
+            return (
+                f"The offsets of consumer group {self._connection.group} were not updated ({reason}), so lag "
+                "tools show too much lag; no record is lost. The group must have no other members, and this "
+                "user must be allowed to Read it."
+            )
+        self._mirrored = position
         return None
 
     def read(self, ranges: Mapping[int, tuple[int, int]]) -> Iterator[Batch]:
@@ -199,7 +204,7 @@ class TopicReader:
             self.source,
             self._decoder.decode(cursor.values),
             f"{self.topic}[{cursor.partition}]",
-            cursor.offsets,
+            np.array(cursor.offsets, np.int64),
             keep=self._keep,
             keep_ids=self._keep_ids,
         )

@@ -7,6 +7,7 @@ import json
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -63,6 +64,9 @@ class Broker:
             *("-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"),
             *("-cp", kafka_jars.JARS / "*", "kafka.Kafka", self.folder / "server.properties"),
         ]
+        if shutil.which("setpriv") and threading.current_thread() is threading.main_thread():
+            # So that a test run that crashes leaves no broker behind.
+            command = ["setpriv", "--pdeathsig", "KILL", *command]
         with (self.folder / "broker.log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
         try:
@@ -141,22 +145,25 @@ class Broker:
 
     def group_offsets(self, group, topic):
         """What a lag tool would see: the group's offset by partition."""
-        from confluent_kafka import ConsumerGroupTopicPartitions
+        from confluent_kafka import Consumer, TopicPartition
 
-        admin = self.admin()
-        found = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result(60)
-        return {each.partition: each.offset for each in found.topic_partitions if each.topic == topic}
+        settings = {"bootstrap.servers": self.address, "group.id": group, **QUIET}
+        with contextlib.closing(Consumer(settings)) as consumer:
+            partitions = consumer.list_topics(topic, timeout=60).topics[topic].partitions
+            found = consumer.committed([TopicPartition(topic, index) for index in partitions], timeout=60)
+        return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def _wait_for_leaders(self, topic, partitions):
         from confluent_kafka import KafkaException, TopicPartition
         from confluent_kafka.admin import OffsetSpec
 
-        admin = self.admin()
-
         def led():
+            # A new client each time: an old one can cling to a leader of before a restart.
+            admin = self.admin()
             wanted = {TopicPartition(topic, index): OffsetSpec.latest() for index in range(partitions)}
             with contextlib.suppress(KafkaException):
-                return all(each.result() for each in admin.list_offsets(wanted, request_timeout=5).values())
+                answers = admin.list_offsets(wanted, request_timeout=2).values()
+                return all(answer.result().offset >= 0 for answer in answers)
 
         _until(led, f"{topic} found no leader")
 
