@@ -1,11 +1,12 @@
 """What is kept of a detector once its windows are written: small, and enough for everything published."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from detmon.monitors.alerts.episodes import STATE_COLUMNS, Episode
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.history import Overview
 from detmon.monitors.plan import Plan
@@ -64,6 +65,9 @@ class Digest:
     """The rows of `all` and of named periods."""
     references: Sequence[Reference]
     overview: Overview
+    episodes: Sequence[Episode] = ()
+    states: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=STATE_COLUMNS))
+    """A row for each rule, series and window that is judged now."""
 
 
 def published_ends(plan: Plan) -> dict[str, int]:

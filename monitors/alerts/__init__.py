@@ -1,0 +1,1 @@
+"""Judge rules on evidence, and turn breaches into episodes. docs/alerts.md gives the method."""

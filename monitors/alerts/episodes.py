@@ -1,0 +1,67 @@
+"""What judging gives: episodes, and the present state of each rule on each series."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from detmon.monitors.times import NO_TIME
+
+OK, FIRING, TOO_FEW = "ok", "firing", "too_few"
+STATES = (OK, FIRING, TOO_FEW)
+STATE_COLUMNS = ("rule", "metric", "detector", "slice", "slice_value", "window", "state")
+
+SILENT, FAILED_CALLS = "detector_silent", "failed_calls"
+LABELS_STOPPED, LABELS_UNMATCHED, REJECTED_ROWS = "labels_stopped", "labels_unmatched", "rejected_rows"
+HEALTH_RULES = (SILENT, FAILED_CALLS, LABELS_STOPPED, LABELS_UNMATCHED, REJECTED_ROWS)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One stretch of time for which a rule fired on a series.
+
+    No two firing episodes share rule, detector, slice, slice value and window.
+    """
+
+    rule: str
+    metric: str
+    detector: str
+    """`all` for a health alert about the sources."""
+    slice: str
+    slice_value: str
+    window: str
+    """Empty for a health alert that has none."""
+    severity: str
+    since: int
+    """A window's end; NO_TIME for the window `all`."""
+    until: int | None
+    """None while firing."""
+    observed: float
+    limit: float
+    finding: str
+    """The message, but for its sentence on other slices."""
+    causes: tuple[tuple[str, str], ...] = ()
+    """The slices that account for it, each as (slice, value)."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The rule's own."""
+    stretch: tuple[int, int] = (NO_TIME, NO_TIME)
+    """The start and end of the scores that `observed` was measured on."""
+
+    @property
+    def firing(self) -> bool:
+        return self.until is None
+
+    @property
+    def health(self) -> bool:
+        return self.rule in HEALTH_RULES
+
+    @property
+    def message(self) -> str:
+        if not self.causes:
+            return self.finding
+        named = " and ".join(f'{name} "{value}"' for name, value in self.causes)
+        return f"{self.finding} Most of it comes from {named}."
+
+
+def urgency(episode: Episode) -> tuple[object, ...]:
+    """Sorts firing episodes first, then critical ones, then by time and name."""
+    series = episode.detector, episode.slice != "all", episode.slice, episode.slice_value, episode.window
+    return not episode.firing, episode.severity != "critical", episode.since, episode.rule, *series
