@@ -5,7 +5,9 @@ version: 1
 name: demo
 
 scores: {path: inputs/scores}
-labels: {path: inputs/labels}   # a random 40% of the texts, up to six days late
+labels:
+  - {path: inputs/labels}       # a random 40% of the texts, up to six days late
+  - {path: inputs/appeals, sampling: selected}    # no fair sample, so they feed only upheld_rate
 max_delay: 7d
 
 detectors:

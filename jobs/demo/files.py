@@ -66,12 +66,9 @@ def write_demo(folder: str | Path, now: int | None = None) -> Demo:
     """Write the inputs and config of the month that ends at the last whole hour before `now`."""
     now = time.time_ns() // 1000 if now is None else now
     demo = Demo(Path(folder).expanduser(), now // HOUR * HOUR)
-    scores, labels = traffic.traffic(demo.start, demo.start, demo.end)
-    files = {
-        CONFIG: _config(demo).encode(),
-        "inputs/scores/month.csv": to_csv(scores),
-        "inputs/labels/month.csv": to_csv(labels),
-    }
+    sources = traffic.traffic(demo.start, demo.start, demo.end)
+    files = {f"inputs/{name}/month.csv": to_csv(records) for name, records in sources.items()}
+    files[CONFIG] = _config(demo).encode()
     hashes = {name: [_hash(content)] for name, content in files.items()}
     try:
         earlier = _check_folder(demo.folder, list(files))
@@ -114,7 +111,8 @@ def _check_folder(folder: Path, names: list[str]) -> dict[str, list[str]]:
     if record is None:
         if taken := [name for name in (CONFIG, *_OUTPUTS) if (folder / name).exists()]:
             raise InputError(
-                f"{folder / taken[0]} is not the demo's, so nothing was written. Name another folder with --out."
+                f"{folder / taken[0]} is not the demo's, so nothing was written. "
+                "Name another folder with --out."
             )
         return {}
     for name in names:

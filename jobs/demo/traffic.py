@@ -1,4 +1,4 @@
-"""Simulated traffic. Each hour has a seed of its own, so any stretch of it is the same whenever it is made."""
+"""Simulated traffic. Each hour has its own seed, so any stretch is the same whenever it is made."""
 
 from functools import lru_cache
 
@@ -47,7 +47,7 @@ def _hour(number: int) -> dict[str, np.ndarray]:
     # Bayes' rule, so that the classifier is calibrated until the mix of texts moves.
     odds = np.exp(_CLASSIFIER_GAP * (evidence - _CLASSIFIER_GAP / 2)) * _PREVALENCE / (1 - _PREVALENCE)
     delay = HOUR + (random.beta(1.2, 3, count) * (_LONGEST_DELAY - HOUR)).astype(np.int64) // SECOND * SECOND
-    return {
+    texts: dict[str, np.ndarray] = {
         "id": number * 1000 + np.arange(count),
         "time": time,
         "classifier": (odds / (1 + odds)).round(6),
@@ -61,10 +61,13 @@ def _hour(number: int) -> dict[str, np.ndarray]:
         "generator": np.where(unseen, "comet", np.where(ai, np.where(chance(0.6), "atlas", "birch"), "")),
         "label_time": np.where(chance(_LABELLED), time + delay, -1),
     }
+    accused = (texts["classifier"] >= 0.7) | (texts["perplexity"] < 16.5)
+    appealed = accused & np.where(ai, chance(0.02), chance(0.25))
+    return texts | {"appeal_time": np.where(appealed, time + delay // 2 // SECOND * SECOND, -1)}
 
 
-def traffic(start: int, since: int, until: int) -> tuple[pa.Table, pa.Table]:
-    """The scores and the labels that arrive in [since, until), of the month that began at `start`."""
+def traffic(start: int, since: int, until: int) -> dict[str, pa.Table]:
+    """The records of each source that arrive in [since, until), of the month that began at `start`."""
     since, until = since - start, until - start
     hours = [_hour(number) for number in range(max(since - _LONGEST_DELAY, 0) // HOUR, until // HOUR + 1)]
     texts = {name: np.concatenate([hour[name] for hour in hours]) for name in hours[0]}
@@ -77,7 +80,7 @@ def traffic(start: int, since: int, until: int) -> tuple[pa.Table, pa.Table]:
         rows = np.flatnonzero((texts[time] >= since) & (texts[time] < until))
         return rows[np.argsort(texts[time][rows], kind="stable")]
 
-    scored, labelled = arriving("time"), arriving("label_time")
+    scored, labelled, appealed = map(arriving, ("time", "label_time", "appeal_time"))
     each = np.repeat(np.arange(len(scored)), len(DETECTORS))
     scores = {
         **{name: column.take(each) for name, column in columns(scored, "time").items()},
@@ -85,7 +88,9 @@ def traffic(start: int, since: int, until: int) -> tuple[pa.Table, pa.Table]:
         "score": np.column_stack([texts[detector][scored] for detector in DETECTORS]).ravel(),
         **{name: pa.array(texts[name][scored]).take(each) for name in ("writer", "task", "words", "app")},
     }
-    labels = columns(labelled, "label_time") | {
-        name: texts[name][labelled] for name in ("label", "generator")
+    labels = {name: texts[name][labelled] for name in ("label", "generator")}
+    return {
+        "scores": pa.table(scores),
+        "labels": pa.table(columns(labelled, "label_time") | labels),
+        "appeals": pa.table(columns(appealed, "appeal_time") | {"label": texts["label"][appealed]}),
     }
-    return pa.table(scores), pa.table(labels)

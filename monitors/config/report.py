@@ -12,6 +12,6 @@ class Report(Section):
 
 class Explain(Section):
     columns: OneOrMore[Text] = Field((), max_length=50)
-    """Further columns of the scores or labels to look for drift in. They reach only explain's output."""
+    """Further columns of the scores to look for drift in. They reach only explain's output."""
     max_episodes: int = Field(0, ge=0, le=50)
     """How many firing episodes `detmon run` writes a drill-down for."""
