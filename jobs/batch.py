@@ -38,7 +38,7 @@ def run_batch(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) ->
     inputs = list_inputs(config)
     with _staging(config.output) as staging, contextlib.ExitStack() as stack:
         scratch = (
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="detmon-"))
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="detmon-", ignore_cleanup_errors=True))
             if is_embedded(options)
             else None
         )

@@ -85,9 +85,8 @@ class Document:
         for event in yaml.parse(text, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise self._error(
-                    event.start_mark.line + 1, f"nested over {MAX_DEPTH} deep, the limit. Flatten it."
-                )
+                line = event.start_mark.line + 1 if event.start_mark else 1
+                raise self._error(line, f"nested over {MAX_DEPTH} deep, the limit. Flatten it.")
 
     def _plain(self, node: yaml.Node, place: Place) -> Any:
         line = self._lines.setdefault(place, node.start_mark.line + 1)
@@ -162,13 +161,15 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
-    def fields_of(models: list[type[BaseModel]]) -> dict[str, Any]:
-        return {
-            field.alias or key: field.annotation for one in models for key, field in one.model_fields.items()
-        }
-
-    models, parents = [model], {}
+    """The keys allowed at a place in the model. A slice may be written as its only column, so has both sets."""
+    levels: list[dict[str, Any]] = [_fields_of([model])]
     for step in place:
-        if inner := list(_models_in(fields_of(models).get(str(step)))):
-            models, parents = inner, fields_of(models) if step == "columns" and place[0] == "slices" else {}
-    return [*fields_of(models), *parents]
+        if inner := list(_models_in(levels[-1].get(str(step)))):
+            levels.append(_fields_of(inner))
+    return [key for level in (levels[1:] if place[:1] == ("slices",) else levels[-1:]) for key in level]
+
+
+def _fields_of(models: list[type[BaseModel]]) -> dict[str, Any]:
+    return {
+        field.alias or key: field.annotation for model in models for key, field in model.model_fields.items()
+    }

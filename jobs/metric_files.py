@@ -26,7 +26,7 @@ _EMPTY = "part-empty.parquet"
 
 
 def file_name(detector: str, part: str) -> str:
-    """A detector's name is users' text, so only its tame letters reach the file's, and a hash keeps it apart."""
+    """Only the tame letters of a detector's name reach the file's; a hash keeps detectors apart."""
     tame = re.sub(r"[^a-z0-9]+", "_", detector.lower())[:24]
     return f"part-{tame}-{hashlib.sha256(detector.encode()).hexdigest()[:12]}-{part}.parquet"
 

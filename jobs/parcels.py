@@ -1,7 +1,7 @@
 """Tables and results as bytes, for Beam to shuffle.
 
 Tables travel as Arrow IPC, because a pickled slice carries its whole table along. The embedded runner holds
-a shuffle in memory several times over, so there a parcel can wait in a scratch file while its address travels.
+a shuffle in memory several times over, so there a parcel waits in a scratch file while its address travels.
 """
 
 import json

@@ -1,6 +1,7 @@
 """Build and run a Beam pipeline: embedded in this process, or on the runner that the options name."""
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,10 +18,29 @@ _MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunn
 _MOST_THREADS = 4
 
 
+class _Options(pipeline_options.PipelineOptions):
+    """Beam parses the flags anew for each view, twice a transform: a third of a small run's time."""
+
+    def view_as(self, cls: type) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
+
+
+# In memory, bundles run on threads, which serves us: Arrow and NumPy release the GIL. Beam warns otherwise.
+logging.getLogger("apache_beam.runners.portability.fn_api_runner.fn_runner").addFilter(
+    lambda record: "direct_num_workers" not in str(record.msg)
+)
+
+
 def beam_options(arguments: Sequence[str] = ()) -> Any:
     """Beam's options from the words after `--`."""
     try:
-        options = pipeline_options.PipelineOptions(list(arguments))
+        options = _Options(list(arguments))
         standard = options.view_as(pipeline_options.StandardOptions)
         direct = options.view_as(pipeline_options.DirectOptions)
     except SystemExit:

@@ -15,8 +15,9 @@ def check_rejected(config: Config, ledger: Ledger) -> None:
         too_many = rejected > _REJECTED_ROWS_FORGIVEN and rejected > config.max_rejected * read
         if rejected and (too_many or rejected >= read):
             example = ledger.example_rejections.get(source, "")
+            name = source.removesuffix("[0]")
             raise InputError(
-                f"{example}\n{rejected:,} of the {read:,} rows of {source.removesuffix('[0]')} can't be read. "
+                f"{example}\n{rejected:,} of the {read:,} rows of {name} can't be read. "
                 f"Mend them or the config, or raise max_rejected from {config.max_rejected:g}.".lstrip()
             )
 
@@ -51,8 +52,8 @@ def input_notices(config: Config, ledger: Ledger, detectors: list[str]) -> list[
         )
     if scores["duplicate"] > _MANY_DUPLICATES * scores["read"]:
         notices.append(
-            f"{scores['duplicate']:,} of {scores['read']:,} scores repeat an id for the same detector, and count "
-            "once. If they are different texts, point scores.columns.id at a column that tells them apart."
+            f"{scores['duplicate']:,} of {scores['read']:,} scores repeat an id for the same detector, and "
+            "count once. If they are different texts, point scores.columns.id at a column that differs."
         )
     offered = labels["used"] + labels["superseded"] + labels["unmatched"]
     if labels["unmatched"] > _FEW_MATCHES * offered:

@@ -65,8 +65,8 @@ def keys_of_ids(ids: pa.Array | pa.ChunkedArray) -> tuple[Words, Words]:
             continue
         text = chunk if pa.types.is_string(chunk.type) else chunk.cast(pa.large_string())
         _, offset_bytes, text_bytes = text.buffers()
-        width = np.int32 if pa.types.is_string(text.type) else np.int64
-        offsets = np.frombuffer(offset_bytes, width, len(text) + 1 + text.offset)[text.offset :]
+        width = "<i4" if pa.types.is_string(text.type) else "<i8"
+        offsets: Ints = np.frombuffer(offset_bytes, width, len(text) + 1 + text.offset)[text.offset :]
         data = np.frombuffer(text_bytes or b"", np.uint8)
         for start in range(0, len(text), _ROWS_IN_CACHE):
             part = offsets[start : start + _ROWS_IN_CACHE + 1]

@@ -46,7 +46,8 @@ def rank(
 
     Higher scores mean positive, and ties count half. A window with one class gets NaN.
 
-    >>> rank(np.array([.1, .2, .8, .9]), np.array([0, 1, 0, 1], bool), np.array([0]), np.array([4]), .01)["auc"]
+    >>> scores, positive = np.array([0.1, 0.2, 0.8, 0.9]), np.array([False, True, False, True])
+    >>> rank(scores, positive, lo=np.array([0]), hi=np.array([4]), target_fpr=0.01)["auc"]
     array([0.75])
     """
     results = np.full((len(NAMES), len(lo)), np.nan)

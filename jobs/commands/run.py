@@ -13,7 +13,17 @@ AsOf = Annotated[
 ]
 
 
-def run(config_path: ConfigPath, beam_arguments: BeamArguments = None, as_of: AsOf = None) -> None:
+def run(
+    config_path: ConfigPath,
+    beam_arguments: BeamArguments = None,
+    as_of: AsOf = None,
+    rebuild: Annotated[
+        bool,
+        typer.Option(
+            "--rebuild", help="Read the sources again into a new state. The old one stays until then."
+        ),
+    ] = False,
+) -> None:
     """Measure, judge and publish once. With `state` in the config, read only what is new."""
     from detmon.jobs import progress, terminal
     from detmon.jobs.config_file import load_config
@@ -22,7 +32,7 @@ def run(config_path: ConfigPath, beam_arguments: BeamArguments = None, as_of: As
 
     config = load_config(config_path)
     with terminal.progress_bar():
-        outcome = measure(config, as_of_time(config, as_of), beam_arguments or ())
+        outcome = measure(config, as_of_time(config, as_of), beam_arguments or (), rebuild=rebuild)
         progress.advance("writing")
         publish(outcome)
     terminal.show_outcome(outcome)
