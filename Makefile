@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+
+.PHONY: install demo test test-slow test-runner test-models lint generated bench constraints
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "detmon needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+# mypy and editors can't follow setuptools' package-dir, so they get the packages by their real names.
+	mkdir -p $(VENV)/typing/detmon
+	ln -sfn ../../../jobs $(VENV)/typing/detmon/jobs
+	ln -sfn ../../../monitors $(VENV)/typing/detmon/monitors
+	touch $@
+
+demo: install
+	$(BIN)/detmon demo
+
+# Tests that need a server or a browser skip, with the reason, where it is not installed.
+test: install
+	$(PYTEST) -m 'not slow and not runner and not models'
+
+test-slow: install
+	$(PYTEST) -m 'slow and not runner and not models'
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PYTHONPATH=$(VENV)/typing $(BIN)/lint-imports
+
+generated: install
+	$(BIN)/python -m detmon.monitors.config.schema > config/detmon.schema.json
+
+bench: install
+	$(BIN)/python benchmarks/side_by_side.py
+
+# Pins the newest versions that pyproject.toml allows.
+constraints: install
+	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o constraints.txt
