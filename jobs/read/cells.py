@@ -130,7 +130,7 @@ def _bare(text: str) -> str:
 
 def decimal_mark_of(texts: list[str]) -> str | None:
     """The decimal mark that these values show, if some show one and none shows the other."""
-    marks = set()
+    marks: set[str] = set()
     for text in map(_bare, texts):
         if not _EITHER_MARK.fullmatch(text):
             fits = [mark for mark in ".," if _NUMBER.fullmatch(_with_point(text, mark))]

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -76,23 +76,24 @@ def _first_rows(lines: list[bytes], delimiter: str, count: int) -> tuple[list[li
 def find_header(plan: Plan, head: bytes) -> Header | None:
     """The header in a file's first bytes, below any title; None if they are blank."""
     first = head[: head.find(b"\n") + 1]
-    known = plan.memo.get(f"header:{first!r}")
+    known = plan.memo.get(("header", first))
     header = known if isinstance(known, Header) else _search_header(plan, head)
     if header is None:
         return None
     if header.whole and header.end == len(first) and _has_needs(plan, header.names):
-        plan.memo[f"header:{first!r}"] = header
-    if header.delimiter == "," and b'"' not in head:
+        plan.memo[("header", first)] = header
+    with_comma = rb'"[-+]?[0-9][0-9. ]*,[0-9]' if header.delimiter == "," else rb",[0-9]"
+    if not re.search(with_comma, head):
         return header
-    rows, _ = _first_rows(head[header.end :].splitlines(keepends=True)[:-1], header.delimiter, 200)
-    return replace(header, decimal=decimal_in(plan, header.names, rows))
+    rows, _ = _first_rows(head[header.end :].splitlines(keepends=True), header.delimiter, 200)
+    return replace(header, decimal=_decimal_in(plan, header.names, rows))
 
 
 def _has_needs(plan: Plan, names: Sequence[str]) -> bool:
     return all(any(locate(name, names) for name in need.names) for need in plan.needs)
 
 
-def decimal_in(plan: Plan, names: Sequence[str], rows: Sequence[Sequence[str]]) -> str | None:
+def _decimal_in(plan: Plan, names: Sequence[str], rows: Sequence[Sequence[str]]) -> str | None:
     places = [locate(name, names) for name, use in plan.wanted.items() if use is Use.NUMBER]
     positions = [names.index(str(steps[0])) for steps in places if steps]
     return decimal_mark_of([row[at] for row in rows if len(row) == len(names) for at in positions])
@@ -124,24 +125,17 @@ def _search_header(plan: Plan, head: bytes) -> Header | None:
 
 def place_columns(plan: Plan, path: str, names: Sequence[str]) -> dict[str, tuple[int, Steps]]:
     """The position of each wanted column that is there, and any steps into it."""
-    key = f"places:{names!r}"
-    if key not in plan.memo:
-        places = {}
-        for name in plan.wanted:
-            if steps := locate(name, names):
-                column = str(steps[0])
-                twins = [
-                    each
-                    for each in names
-                    if each == column or (column != name and loose(each) == loose(column))
-                ]
-                if len(twins) > 1:
-                    raise InputError(
-                        f'{path}: {len(twins)} columns are called "{column}". Rename all but one.'
-                    )
-                places[name] = names.index(column), steps[1:]
-        plan.memo[key] = places
-    return plan.memo[key]  # type: ignore[return-value]
+    return plan.remember(("places", *names), lambda: dict(_places(plan, path, names)))
+
+
+def _places(plan: Plan, path: str, names: Sequence[str]) -> Iterator[tuple[str, tuple[int, Steps]]]:
+    for name, use in plan.wanted.items():
+        if steps := locate(name, names):
+            column = str(steps[0])
+            twins = names.count(column) if column == name else [*map(loose, names)].count(loose(column))
+            if twins > 1 and use is not Use.OTHER:
+                raise InputError(f'{path}: {twins} columns are called "{column}". Rename all but one.')
+            yield name, (names.index(column), steps[1:])
 
 
 class _Records:
@@ -167,9 +161,10 @@ def read_block(plan: Plan, path: str, header: Header, block: Block) -> Raw:
     if not data.isascii() and not _is_utf8(data):
         data = decode(data).encode()
         raw.notices.add(encoding_notice(plan.side))
-    if b'"' in data and f'{header.delimiter} "'.encode() in data:
-        data = _without_space_before_quotes(data, header.delimiter)
     quoting = Quoting.of(data, header.delimiter, more_may_come=False)
+    if not quoting.regular and f'{header.delimiter} "'.encode() in data:
+        data = _without_space_before_quotes(data, header.delimiter)
+        quoting = Quoting.of(data, header.delimiter, more_may_come=False)
     if quoting.stray:
         data = _blank_lines_at(data, quoting.stray, block.line, raw)
         quoting = Quoting.of(data, header.delimiter, more_may_come=False)
@@ -178,12 +173,7 @@ def read_block(plan: Plan, path: str, header: Header, block: Block) -> Raw:
     table, uneven = _parse(plan, data, header, places)
     count = table.num_rows + len(uneven)
     suspect = _suspects(table, header, places)
-    if (
-        not uneven
-        and not len(suspect)
-        and count == block.lines + (not data.endswith(b"\n"))
-        and not len(quoting.bounds)
-    ):
+    if not uneven and not len(suspect) and count == block.lines + (not data.endswith(b"\n")):
         raw.places = np.arange(block.line, block.line + count)
         return _with_columns(raw, table, places)
 

@@ -135,7 +135,9 @@ def layout_of(plan: Plan, path: str, stream: BinaryIO) -> Layout:
     head = head[start:]
     if kind_of_json := _kind_of_json(plan, path, head):
         return Layout(kind_of_json, codec, encoding, start=start)
-    if b"\0" in head[:1024].rstrip(b"\0"):
+    if re.search(rb"[\0-\x08\x0e-\x19]", head.partition(b"\n")[0].rstrip(b"\0")) or b"\0\0\0" in head[
+        :64
+    ].rstrip(b"\0"):
         raise InputError(f"{path}: this isn't CSV, JSON, Parquet or a workbook. Narrow {plan.side}.path.")
     if header := find_header(plan, head):
         return Layout("csv", codec, encoding, header, start + header.end)
@@ -160,9 +162,7 @@ def _kind_of_json(plan: Plan, path: str, head: bytes) -> Kind | None:
     return "json" if rest.strip() and not re.search(rb"(?m)^\{.*\}\r?$", rest) else "jsonl"
 
 
-def read_raw(
-    plan: Plan, path: str, start: int = 0, end: int | None = None, line: int = 0
-) -> Iterator[tuple[Kind, Raw]]:
+def read_raw(plan: Plan, path: str, start: int = 0, end: int | None = None, line: int = 0) -> Iterator[Raw]:
     """All of a file, or the bytes or row groups from `start` to `end`, whose first row is at `line`."""
     with open_file(path) as stream:
         layout = layout_of(plan, path, stream)
@@ -173,7 +173,7 @@ def read_raw(
                     same = pa.array(np.zeros(len(raw.places), np.int32))
                     raw.columns[name] = pa.DictionaryArray.from_arrays(same, pa.array([folders[key]]))
             raw.found += tuple(name for name in folders if name not in raw.found)
-            yield layout.kind, raw
+            yield raw
 
 
 def _raws(

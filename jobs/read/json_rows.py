@@ -17,13 +17,20 @@ from detmon.monitors.records import Ints
 _SAMPLE = 24
 _FEWEST_FOR_ARROW = 64
 _MOST_FOUND = 300
+_BLOCK_BYTES = 1 << 19
 
 
 def from_records(plan: Plan, origin: str, records: Sequence[Any], places: Ints) -> Raw:
     """Decoded records. One that is no object is broken, and an exception stands for its own reason."""
     is_object = np.array([isinstance(record, dict) for record in records], np.bool_)
     objects = [record for record in records if isinstance(record, dict)]
-    raw = Raw(origin, columns_of(objects, plan.wanted), places[is_object], found_in(_spread(objects)))
+    raw = Raw(
+        origin,
+        columns_of(objects, plan.wanted),
+        places[is_object],
+        found_in(_spread(objects)),
+        has_header=False,
+    )
     for row in np.flatnonzero(~is_object).tolist():
         reason = str(records[row]) if isinstance(records[row], Exception) else "the record is no JSON object."
         raw.broken.append((int(places[row]), reason))
@@ -110,7 +117,9 @@ def _through_arrow(
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(text),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=text.size + 1),
+            pyarrow.json.ReadOptions(
+                use_threads=False, block_size=max(_BLOCK_BYTES, 2 * int((ends - starts).max()))
+            ),
             pyarrow.json.ParseOptions(pa.schema(_arrow_type(tree)), unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)
@@ -124,7 +133,7 @@ def _through_arrow(
         for name, column in columns.items()
         if column is not None and (name in seen or column.null_count < len(column))
     }
-    return Raw(origin, present, places, found)
+    return Raw(origin, present, places, found, has_header=False)
 
 
 def _resolve(name: str, sample: Sequence[Any]) -> tuple[Steps, list[Any]]:

@@ -56,6 +56,8 @@ class Quoting:
     """Their starts and ends in turn. An odd count leaves the last one open."""
     stray: list[int]
     """Quotes that open a field and are never rightly closed. Each spoils only its own line."""
+    regular: bool = False
+    """Whether every quote stands at the edge of a field, or is doubled inside one."""
 
     @staticmethod
     def of(data: bytes | bytearray, delimiter: str, more_may_come: bool) -> "Quoting":
@@ -66,7 +68,7 @@ class Quoting:
         before, after = np.maximum(quotes[::2] - 1, 0), np.minimum(quotes[1::2] + 1, len(codes) - 1)
         closed = len(quotes) % 2 == 0 or (more_may_come and len(data) - quotes[-1] <= MAX_LINE_BYTES)
         if closed and beside[codes[before]].all() and beside[codes[after]].all():
-            return Quoting(quotes, [])
+            return Quoting(quotes, [], regular=True)
         return Quoting._field_by_field(data, re.escape(delimiter).encode(), more_may_come)
 
     @staticmethod
@@ -92,7 +94,7 @@ class Quoting:
         return Quoting(np.array(bounds, np.intp), stray)
 
     def outside(self, positions: Ints) -> Ints:
-        return positions[np.searchsorted(self.bounds, positions) % 2 == 0]
+        return np.compress(np.searchsorted(self.bounds, positions) % 2 == 0, positions)
 
 
 @dataclass

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detmon.jobs.read.cells import as_text, mask_of, text_bytes, tidy
-from detmon.jobs.read.moments import TimeRules, read_times
+from detmon.jobs.read.cells import NULL_WORDS, Words, as_text, mask_of, text_bytes, tidy
+from detmon.jobs.read.moments import TimeRules, read_times, why_unread
 from detmon.jobs.read.nested import NESTED
 from detmon.jobs.read.plan import Plan, Use, meanings
 from detmon.jobs.read.presets import PRESETS
@@ -20,12 +21,18 @@ from detmon.monitors.config.slices import Part
 from detmon.monitors.config.sources import LabelSource, ScoreSource
 from detmon.monitors.keys import keys_of_ids, keys_of_places
 from detmon.monitors.ledger import Ledger
-from detmon.monitors.records import LABELS, NONE, SCORES, UNKNOWN, Bools, Floats, Side, text_column
+from detmon.monitors.records import NONE, UNKNOWN, Bools, Floats, Side, text_column
 from detmon.monitors.times import NO_TIME
 
 MAX_ID_BYTES = 2048
 MAX_VALUE_CHARACTERS = 1000
 _ROUNDED_ID = r"^[0-9][.,][0-9]+[eE]\+[0-9]{2}$"
+_GUARDED_ID = r"^'('*[-=+@])"
+_FORMULA_ID = r'^="([^"]*)"$'
+_NO_TIME_WORDS = NULL_WORDS | {"nat"}
+
+FindOrder = Callable[[str], str | None]
+"""From a column's name to the order of day and month that its source shows."""
 
 
 @dataclass
@@ -45,12 +52,13 @@ class Parsed:
 def map_rows(
     plan: Plan,
     raw: Raw,
-    find_order: Callable[[], str | None] | None = None,
+    find_order: FindOrder | None = None,
     *,
-    messages: bool = False,
     salt: str = "",
+    place: str = "line",
 ) -> Parsed:
-    """Messages share no header, so among `messages` each may lack what a whole file may lack."""
+    """With no `find_order`, each row stands alone, as a message does, and may lack what a file may lack."""
+    messages = find_order is None
     source, side = plan.source, plan.side
     rows = Rows(raw, source.decimal, alone=messages)
     ledger = Ledger(notices=set(raw.notices))
@@ -60,7 +68,10 @@ def map_rows(
         labels = _labels(rows, source, True)
         ledger.fates[side, "empty"] += rows.drop(labels == NONE)
     columns["key_high"], columns["key_low"], ids = _keys(plan, rows, messages, salt)
-    columns["time"] = _times(plan, rows, find_order, messages)
+    columns["time"] = _times(plan, rows, source, find_order)
+    if plan.needs_time:
+        name = source.columns.time
+        rows.reject(columns["time"] == NO_TIME, name, lambda _: f'the time is missing from "{name}".')
 
     optional = {part.field: _slice(rows, part) for part in plan.parts if rows.has(part.column)}
     ledger.fields = {(side, name) for name in optional}
@@ -69,14 +80,14 @@ def map_rows(
     if isinstance(source, LabelSource):
         batches = [(rows, {"label": labels, **_label_options(rows, source, labels)})]
     else:
-        optional |= _flag(plan, rows, source) | _inline_labels(plan, rows)
+        optional |= _flag(plan, rows, source) | _inline_labels(plan, rows, find_order)
         batches = _scores(plan, rows, source, messages)
 
     tables, rejected = [], []
     for batch, own in batches:
         table = pa.table(columns | own | optional)
         tables.append(table if batch.kept.all() else table.filter(batch.kept))
-        rejected += _rejected_lines(plan, batch, "offset" if messages else "line")
+        rejected += _rejected_lines(plan, batch, place)
         ledger.read[plan.name] += batch.count + sum(len(member.broken) for member in raw.members)
         ledger.fates[side, "filtered"] += filtered
     ledger.rejected[plan.name] = ledger.fates[side, "rejected"] = len(rejected)
@@ -87,13 +98,16 @@ def map_rows(
         ledger.example_ids[side] = example
     ledger.fates, ledger.rejected = +ledger.fates, +ledger.rejected
     records = tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
-    assert records.schema.names[:4] == (SCORES if side == "scores" else LABELS).names[:4]
     return Parsed(side, plan.index, records, rejected, ledger, raw.found)
 
 
 def _keys(plan: Plan, rows: Rows, messages: bool, salt: str) -> tuple[Any, Any, pa.Array]:
     name = plan.source.columns.id
     ids = tidy(rows.column(name))
+    if (text_bytes(ids)[0] == ord('"')).any():  # ="007" is how exports keep a spreadsheet from eating zeros
+        ids = pc.replace_substring_regex(ids, _FORMULA_ID, r"\1")
+    if getattr(plan.source, "sampling", None) == "weighted":  # `detmon sample` guards ids that could run
+        ids = pc.replace_substring_regex(ids, _GUARDED_ID, r"\1")
     data, lengths = text_bytes(ids)
     if lengths.max(initial=0) > MAX_ID_BYTES:
         long = lengths > MAX_ID_BYTES
@@ -120,30 +134,32 @@ def _keys(plan: Plan, rows: Rows, messages: bool, salt: str) -> tuple[Any, Any, 
     return high, low, ids
 
 
-def _times(plan: Plan, rows: Rows, find_order: Callable[[], str | None] | None, messages: bool) -> Any:
-    source, name = plan.source, plan.source.columns.time
-    if not rows.has(name) and not plan.needs_time:
+def _times(
+    plan: Plan,
+    rows: Rows,
+    source: ScoreSource | LabelSource,
+    find_order: FindOrder | None,
+    among: Bools | bool = True,
+) -> Any:
+    """NO_TIME where the time is empty. Inline labels take the scores' settings unless they have their own."""
+    name = source.columns.time
+    if not rows.has(name):
         return np.full(rows.count, NO_TIME)
-    zone = source.timezone or plan.config.timezone
-    column = rows.column(name)
-    if not rows.kept.all():  # a date in a row that is left out can't be ambiguous
-        column = column.take(pa.array(np.arange(rows.count), mask=~rows.kept))
-    times = read_times(column, TimeRules(zone, source.time_format, source.date_order, find_order))
-    unread = times == NO_TIME
-    if unread.any():
-        if not plan.needs_time and (messages or plan.side == "scores"):
-            unread &= text_bytes(tidy(column))[1] > 0
-        cure = f'time_format "{source.time_format}"' if source.time_format else "any known form"
-        rows.reject(
-            unread,
-            name,
-            lambda value: (
-                f'time "{value}" isn\'t a time from 1900 on in {cure}. '
-                f"Write it like 2026-03-01T12:00:00Z, or set {plan.side}.time_format."
-                if value
-                else f'the time is missing from "{name}".'
-            ),
-        )
+    column, counted = rows.column(name), rows.kept & among
+    if not counted.all() and not pa.types.is_temporal(column.type):  # a row left out can't be ambiguous
+        column = column.take(pa.array(np.arange(rows.count), mask=~counted))
+    rules = TimeRules(
+        source.timezone or plan.source.timezone or plan.config.timezone,
+        source.time_format or plan.source.time_format,
+        source.date_order or plan.source.date_order,
+        partial(find_order, name) if find_order else None,
+    )
+    times = read_times(column, rules)
+    unread = np.flatnonzero(times == NO_TIME)
+    if len(unread):
+        wrong = np.zeros(rows.count, np.bool_)
+        wrong[unread] = Words(column.take(unread)).map(lambda word: word.lower() not in _NO_TIME_WORDS)
+        rows.reject(wrong & counted, name, lambda value: why_unread(value, rules, plan.side))
     return times
 
 
@@ -211,7 +227,7 @@ def _label_options(rows: Rows, source: LabelSource, labels: Any) -> dict[str, An
     return {"selected": np.ones(rows.count, np.bool_)} if source.sampling == "selected" else {}
 
 
-def _inline_labels(plan: Plan, rows: Rows) -> dict[str, Any]:
+def _inline_labels(plan: Plan, rows: Rows, find_order: FindOrder | None) -> dict[str, Any]:
     """Where several inline sources label one row, the first listed counts."""
     if not plan.config.labels and find_name("label", rows.raw.found) and "label" not in plan.wanted:
         rows.notices.add(
@@ -225,6 +241,9 @@ def _inline_labels(plan: Plan, rows: Rows) -> dict[str, Any]:
         labels = _labels(rows, source, among)
         labelled = among & (labels != NONE) & (labels != UNKNOWN)
         np.copyto(earlier, labels, where=labelled)
+        if "time" in source.columns.model_fields_set:
+            times = _times(plan, rows, source, find_order, labelled)
+            columns["label_time"] = np.where(labelled, times, columns.get("label_time", NO_TIME))
         if source.columns.weight:
             weights = _weights(rows, source.columns.weight, labelled)
             columns["weight"] = np.where(labelled, weights, columns.get("weight", 1.0))
@@ -243,8 +262,7 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
     same = np.zeros(rows.count, np.int32)
     if source.columns.scores:
         batches = []
-        present = {detector: name for detector, name in source.columns.scores.items() if rows.has(name)}
-        for detector, name in (source.columns.scores if messages or not present else present).items():
+        for detector, name in source.columns.scores.items():
             fork = rows.fork()
             scores = read_scores(fork, replace(plan.mapping, scores=(name,)))
             batches.append((fork, {"detector": text_column(same, [detector]), "score": scores}))
@@ -272,7 +290,7 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
 
 def _rejected_lines(plan: Plan, rows: Rows, place: str) -> list[dict[str, Any]]:
     raw = rows.raw
-    found = [
+    found: list[tuple[int, int, str, dict[str, Any]]] = [
         (number, at, reason, {}) for number, member in enumerate(raw.members) for at, reason in member.broken
     ]
     if rows.reasons:

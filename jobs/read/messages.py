@@ -1,4 +1,4 @@
-"""Records that come one by one: Kafka messages, and a detector service's replies."""
+"""Records that come from no file: Kafka messages, Arrow tables, and a detector service's replies."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,11 +10,12 @@ import pyarrow as pa
 from detmon.jobs.read.json_rows import from_records, load, read_lines
 from detmon.jobs.read.lines import NEWLINE, count_of
 from detmon.jobs.read.mapping import Parsed, map_rows
-from detmon.jobs.read.nested import columns_of
+from detmon.jobs.read.nested import columns_of, descend
 from detmon.jobs.read.plan import Plan, ScoreMapping
-from detmon.jobs.read.raw import Raw
+from detmon.jobs.read.raw import Raw, locate, one_array
 from detmon.jobs.read.rows import Rows, shown
 from detmon.jobs.read.scores import marked_failed, read_scores
+from detmon.jobs.read.survey import missing_column
 from detmon.monitors.config import Config
 from detmon.monitors.config.sources import ScoreSource
 from detmon.monitors.ledger import Ledger
@@ -31,6 +32,7 @@ def parse_values(
     *,
     keep: Sequence[str] = (),
     keep_ids: bool = False,
+    salt: str = "",
 ) -> Parsed:
     """Each value is one record: JSON bytes, a dict, an exception (rejected) or None (a filtered tombstone).
 
@@ -41,7 +43,7 @@ def parse_values(
     if tombstones := values.count(None):
         present = [row for row, value in enumerate(values) if value is not None]
         values, offsets = [values[row] for row in present], offsets[present]
-    batches = [map_rows(plan, raw, messages=True) for raw in _raws(plan, values, origin, offsets)]
+    batches = [map_rows(plan, raw, salt=salt, place="offset") for raw in _raws(plan, values, origin, offsets)]
     if tombstones:
         batches[0].ledger.read[plan.name] += tombstones
         batches[0].ledger.fates[side, "filtered"] += tombstones
@@ -70,10 +72,25 @@ def _raws(plan: Plan, values: Sequence[Any], origin: str, offsets: Ints) -> list
         data = b"\n".join(value.replace(b"\n", b" ").strip() for value in values) + b"\n"
     raws = list(read_lines(plan, origin, data, offsets))
     if sum(len(raw.places) + len(raw.broken) for raw in raws) < len(values):
-        read = [*(raw.places for raw in raws), [at for raw in raws for at, _ in raw.broken]]
+        read: list[Any] = [*(raw.places for raw in raws), [at for raw in raws for at, _ in raw.broken]]
         empty = offsets[~np.isin(offsets, np.concatenate(read))]
         raws[0].broken += [(at, "the message is empty.") for at in empty.tolist()]
     return raws
+
+
+def parse_table(
+    config: Config, side: Side, source: int, table: pa.Table, origin: str, *, keep_ids: bool = False
+) -> Parsed:
+    """An Arrow table with the source's columns. Tables with no ids each need an `origin` of their own."""
+    plan = Plan(config, side, source, keep_ids=keep_ids)
+    paths = {name: steps for name in plan.wanted if (steps := locate(name, table.column_names))}
+    columns = {name: descend(one_array(table[steps[0]]), steps[1:]) for name, steps in paths.items()}
+    present = {name: column for name, column in columns.items() if column is not None}
+    raw = Raw(origin, present, np.arange(1, table.num_rows + 1), tuple(table.column_names))
+    for need in plan.needs:
+        if need.scope == "file" and not present.keys() & need.names:
+            raise missing_column(need, raw)
+    return map_rows(plan, raw)
 
 
 def score_of_reply(source: ScoreSource, reply: Any) -> tuple[float | None, str | None]:

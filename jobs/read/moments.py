@@ -64,6 +64,17 @@ def read_times(column: pa.Array, rules: TimeRules) -> Times:
     return times
 
 
+def why_unread(value: str, rules: TimeRules, side: str) -> str:
+    if rules.pattern:
+        return f'time "{value}" doesn\'t fit time_format "{rules.pattern}". Correct one of them.'
+    if _order_shown(value) == "either" and not rules.order:
+        return f'time "{value}" may have the day or the month first. Set {side}.date_order to dmy or mdy.'
+    return (
+        f'time "{value}" is no time from 1900 on, in any known form or zone. '
+        f"Write it like 2026-03-01T12:00:00Z, or set {side}.time_format or {side}.timezone."
+    )
+
+
 def _read(column: pa.Array, rules: TimeRules) -> tuple[Times, Bools | bool]:
     """Times, and which of them are by a local clock that still needs its zone."""
     kind = column.type

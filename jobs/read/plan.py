@@ -1,8 +1,10 @@
 """What one source asks of its input: the columns to read, and what their words mean."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from typing import Any, Literal, TypeVar, cast
 
 from detmon.jobs.read.presets import PRESETS, Preset
 from detmon.monitors.config import Config
@@ -10,6 +12,9 @@ from detmon.monitors.config.slices import Part
 from detmon.monitors.config.sources import LabelSource, ScoreSource, fold
 from detmon.monitors.ledger import source_name
 from detmon.monitors.records import NEGATIVE, POSITIVE, UNKNOWN, Side
+
+T = TypeVar("T")
+Scope = Literal["file", "source", "side"]
 
 
 class Use(Enum):
@@ -29,7 +34,8 @@ class Need:
 
     names: tuple[str, ...]
     cure: str
-    in_every_file: bool = True
+    scope: Scope = "file"
+    """Where: in each file, in some file of the source, or in some source of the side."""
 
 
 def meanings(source: ScoreSource | LabelSource, preset: Preset | None = None) -> dict[str, int]:
@@ -87,8 +93,13 @@ class Plan:
     index: int
     keep: tuple[str, ...] = ()
     keep_ids: bool = False
-    memo: dict[str, object] = field(default_factory=dict, compare=False)
+    memo: dict[Hashable, Any] = field(default_factory=dict, compare=False)
     """What was learnt of the source while this plan served."""
+
+    def remember(self, key: Hashable, work: Callable[[], T]) -> T:
+        if key not in self.memo:
+            self.memo[key] = work()
+        return cast(T, self.memo[key])
 
     @cached_property
     def source(self) -> ScoreSource | LabelSource:
@@ -109,7 +120,8 @@ class Plan:
 
     @cached_property
     def parts(self) -> list[Part]:
-        sides = {None, self.side, "labels" if self.inline else None}
+        only_inline = self.inline and len(self.inline) == len(self.config.labels)
+        sides = {None, self.side, "labels" if only_inline else None}
         return [part for part in self.config.parts.values() if part.side in sides]
 
     def is_named(self, role: str) -> bool:
@@ -122,8 +134,8 @@ class Plan:
 
     @property
     def needs_time(self) -> bool:
-        windowed = self.side == "scores" and self.config.windows.need_times
-        return windowed or self.config.state is not None or self.is_named("time")
+        """Whether each record must have one."""
+        return (self.side == "scores" and self.config.windows.need_times) or self.config.state is not None
 
     @cached_property
     def wanted(self) -> dict[str, Use]:
@@ -133,6 +145,7 @@ class Plan:
         wanted |= {part.column: Use.NUMBER if part.edges else Use.WORD for part in self.parts}
         for labels in [source] if isinstance(source, LabelSource) else self.inline:
             wanted |= dict.fromkeys((*labels.where, labels.columns.label), Use.WORD)
+            wanted |= {labels.columns.time: Use.TIME} if "time" in labels.columns.model_fields_set else {}
             wanted |= {labels.columns.weight: Use.NUMBER} if labels.columns.weight else {}
         wanted |= dict.fromkeys(source.where, Use.WORD)
         if isinstance(source, ScoreSource):
@@ -147,38 +160,40 @@ class Plan:
 
     @cached_property
     def needs(self) -> list[Need]:
+        """The score or label comes first."""
         source, columns = self.source, self.source.columns
-
-        def column(role: str, *names: str, otherwise: str = "", in_every_file: bool = True) -> Need:
-            return Need(names, f"Name the right one in {self.side}.columns.{role}{otherwise}", in_every_file)
-
-        needs = []
         if isinstance(source, LabelSource):
-            needs.append(column("label", source.columns.label))
-            needs += [column("weight", source.columns.weight)] if source.columns.weight else []
+            needs = [self._need("label", source.columns.label)]
+            needs += [self._need("weight", source.columns.weight)] if source.columns.weight else []
         else:
-            if source.columns.scores:
-                needs += [
-                    column("scores", name, in_every_file=False) for name in source.columns.scores.values()
-                ]
-            elif source.preset:
-                cure = "Check scores.preset, and name the column of replies in scores.columns.reply"
-                needs.append(Need(self.mapping.scores, cure))
-            else:
-                needs.append(column("score", source.columns.score))
-            needs += [column("verdict", source.columns.verdict)] if source.columns.verdict else []
-            needs += [column("detector", source.columns.detector)] if self.is_named("detector") else []
-            needs += [column("flag", source.columns.flag, in_every_file=False)] if source.columns.flag else []
-            needs += [Need((name,), "Correct scores.failed", in_every_file=False) for name in source.failed]
-        needs += [column("id", columns.id)] if self.needs_id else []
-        if self.needs_time:
-            otherwise = (
-                ", as state needs times" if self.config.state else ", or set `windows: {sizes: [all]}`"
-            )
-            needs.append(column("time", columns.time, otherwise="" if self.is_named("time") else otherwise))
+            needs = self._score_needs(source)
+        needs += [self._need("id", columns.id)] if self.needs_id else []
+        if self.is_named("time"):
+            needs.append(self._need("time", columns.time))
+        elif self.needs_time:
+            why = ", as state needs times" if self.config.state else ", or set `windows: {sizes: [all]}`"
+            needs.append(Need((columns.time,), f"Name the right one in {self.side}.columns.time{why}"))
         needs += [Need((name,), f"Correct {self.side}.where") for name in source.where]
         for labels in self.inline:
+            time = labels.columns.time if "time" in labels.columns.model_fields_set else None
+            names = (labels.columns.label, labels.columns.weight, time, *labels.where)
             cure = "Name the right one in labels.columns, or give the labels a path"
-            names = (labels.columns.label, labels.columns.weight, *labels.where)
-            needs += [Need((name,), cure, in_every_file=False) for name in names if name]
+            needs += [Need((name,), cure, "side") for name in names if name]
         return needs
+
+    def _need(self, role: str, name: str, scope: Scope = "file") -> Need:
+        return Need((name,), f"Name the right one in {self.side}.columns.{role}", scope)
+
+    def _score_needs(self, source: ScoreSource) -> list[Need]:
+        columns = source.columns
+        if columns.scores:
+            needs = [self._need("scores", name, "source") for name in columns.scores.values()]
+        elif source.preset:
+            cure = "Check scores.preset, and name the column of replies in scores.columns.reply"
+            needs = [Need(self.mapping.scores, cure)]
+        else:
+            needs = [self._need("score", columns.score)]
+        needs += [self._need("verdict", columns.verdict)] if columns.verdict else []
+        needs += [self._need("detector", columns.detector)] if self.is_named("detector") else []
+        needs += [self._need("flag", columns.flag, "source")] if columns.flag else []
+        return needs + [Need((name,), "Correct scores.failed", "source") for name in source.failed]

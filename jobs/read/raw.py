@@ -30,6 +30,8 @@ class Raw:
     decimal: str | None = None
     """The decimal mark that the file's first rows show."""
     notices: set[str] = field(default_factory=set)
+    has_header: bool = True
+    """False for JSON, in which each record has its own fields."""
     merged: Sequence["Raw"] = ()
     """The batches that this one was made of, if several."""
 
@@ -41,10 +43,6 @@ class Raw:
     @property
     def members(self) -> Sequence["Raw"]:
         return self.merged or [self]
-
-    def origin_of(self, row: int) -> str:
-        ends = np.cumsum([len(member.places) for member in self.members])
-        return self.members[int(np.searchsorted(ends, row, "right"))].origin
 
 
 def merge(raws: Sequence[Raw]) -> Raw:

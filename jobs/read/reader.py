@@ -8,7 +8,7 @@ from detmon.jobs.read.mapping import Parsed, map_rows
 from detmon.jobs.read.pieces import Piece
 from detmon.jobs.read.plan import Plan
 from detmon.jobs.read.raw import BATCH_ROWS, Raw, merge
-from detmon.jobs.read.survey import check_columns, date_order
+from detmon.jobs.read.survey import add_missing_fields, check_columns, date_order
 from detmon.monitors.config import Config
 from detmon.monitors.errors import InputError
 
@@ -21,8 +21,10 @@ def read_piece(
     waiting: list[Raw] = []
     rows = 0
     for path in (piece.path, *piece.more):
-        for kind, raw in read_raw(plan, path, piece.start, piece.end, piece.line):
-            check_columns(plan, kind, raw)
+        for raw in read_raw(plan, path, piece.start, piece.end, piece.line):
+            check_columns(plan, raw)
+            if not raw.has_header and len(raw.places):
+                add_missing_fields(plan, raw, at_start=piece.line <= 1)
             if waiting and raw.shape != waiting[0].shape:
                 yield from _mapped(plan, waiting, piece.salt)
                 waiting, rows = [], 0
@@ -39,8 +41,8 @@ def _mapped(plan: Plan, raws: list[Raw], salt: str) -> Iterator[Parsed]:
     raw = merge(raws)
     paths = {each.origin for each in raws}
 
-    def find_order() -> str | None:
-        orders = {date_order(plan, path) for path in paths}
+    def find_order(name: str) -> str | None:
+        orders = {date_order(plan, name, path) for path in paths}
         return orders.pop() if len(orders) == 1 else None
 
     try:

@@ -55,7 +55,8 @@ def read_scores(rows: Rows, mapping: ScoreMapping) -> Floats:
             values = _toward_positive(rows, mapping, position, values, given)
         np.copyto(scores, values, where=given)
         pending &= ~given
-    return scores + 0.0  # -0.0 becomes 0.0, so that equal scores have equal bits
+    scores += 0.0  # -0.0 becomes 0.0, so that equal scores have equal bits
+    return scores
 
 
 def _toward_positive(

@@ -1,6 +1,6 @@
 """Questions that one batch can't answer, put to the rest of its file and source.
 
-So the answer is the same wherever the files were cut. Clean input never asks.
+So the answer is the same wherever the files were cut. Tidy input never asks.
 """
 
 from collections.abc import Iterator
@@ -8,11 +8,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from detmon.jobs.read.cells import as_text
 from detmon.jobs.read.files import File, NotWholeError, list_files
-from detmon.jobs.read.formats import Kind, read_raw
+from detmon.jobs.read.formats import HEAD_BYTES, read_raw
 from detmon.jobs.read.moments import orders_shown
 from detmon.jobs.read.plan import Need, Plan
 from detmon.jobs.read.raw import Raw
@@ -23,23 +24,24 @@ _NAMES_SHOWN = 40
 
 def _batches(plan: Plan, path: str, headers_only: bool = False) -> Iterator[Raw]:
     with suppress(NotWholeError):
-        for kind, raw in read_raw(plan, path):
+        for raw in read_raw(plan, path):
             yield raw
-            if headers_only and kind not in ("json", "jsonl"):
+            if headers_only and raw.has_header:
                 return
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _answers(source: str, files: tuple[File, ...]) -> dict[Any, Any]:
     """What is known of a source, for as long as its files stay as they are."""
     return {}
 
 
 def _known(plan: Plan) -> tuple[list[File], dict[Any, Any]]:
-    if "files" not in plan.memo:
+    def look() -> tuple[list[File], dict[Any, Any]]:
         files = list_files(plan.config, plan.side, plan.index, missing_ok=True)
-        plan.memo["files"] = files, _answers(f"{plan.source!r}{plan.wanted}", tuple(files))
-    return plan.memo["files"]  # type: ignore[return-value]
+        return files, _answers(f"{plan.source!r}{plan.wanted}", tuple(files))
+
+    return plan.remember("files", look)
 
 
 def _source_has(plan: Plan, names: tuple[str, ...]) -> bool:
@@ -51,78 +53,71 @@ def _source_has(plan: Plan, names: tuple[str, ...]) -> bool:
     return bool(answers[names])
 
 
-def _is_excused(plan: Plan, need: Need, kind: Kind, raw: Raw) -> bool:
-    """Whether a column may be missing here. JSON has no header, so there any field may be."""
-    is_json = kind in ("json", "jsonl")
-    if need.in_every_file and not is_json:
+def _is_excused(plan: Plan, need: Need, raw: Raw) -> bool:
+    """Whether a column may be missing here. JSON has no header, so there any batch may lack any field."""
+    if raw.has_header and need.scope == "file":
         return False
-    if is_json and need.cure.endswith("scores.failed"):
-        return True  # no call has failed yet
-    if (
-        plan.side == "scores"
-        and need is plan.needs[0]
-        and any(name in raw.columns for name in plan.mapping.failed)
-    ):
-        return _source_has(plan, need.names) or plan.mapping.is_preset
-    others = range(len(plan.config.scores)) if "labels.columns" in need.cure else ()
-    plans = [plan, *(Plan(plan.config, "scores", index) for index in others if index != plan.index)]
-    return any(each.source.kafka or _source_has(each, need.names) for each in plans)
+    if plan.side == "scores" and not raw.has_header:
+        failed = plan.mapping.failed
+        none_failed_yet = need.names[0] in failed
+        all_failed = need is plan.needs[0] and plan.mapping.is_preset and raw.columns.keys() & failed
+        if none_failed_yet or all_failed:
+            return True
+    if _source_has(plan, need.names):
+        return True
+    others = [
+        index for index in range(len(plan.config.scores)) if need.scope == "side" and index != plan.index
+    ]
+    plans = plan.remember(
+        ("others", *others), lambda: [Plan(plan.config, "scores", index) for index in others]
+    )
+    return any(other.source.kafka or _source_has(other, need.names) for other in plans)
 
 
-def check_columns(plan: Plan, kind: Kind, raw: Raw) -> None:
-    if not len(raw.places) and (plan.side == "labels" or not raw.found) and not (raw.broken and raw.found):
+def check_columns(plan: Plan, raw: Raw) -> None:
+    """Raise InputError for a column that must exist and doesn't."""
+    if not len(raw.places) and not (raw.found and (raw.broken or plan.side == "scores")):
         return
     for need in plan.needs:
-        if not any(name in raw.columns for name in need.names) and not _is_excused(plan, need, kind, raw):
-            found = [name if len(name) < 60 else f"{name[:60]}…" for name in raw.found[:_NAMES_SHOWN]]
-            more = f", and {len(raw.found) - len(found)} more" if len(raw.found) > len(found) else ""
-            problem = f'no column "{need.names[0]}". Found: {", ".join(found) or "none"}{more}'
-            raise InputError(f"{raw.origin}: {problem}.\n{need.cure}.")
-    if kind in ("json", "jsonl"):
-        _add_optional(plan, raw)
+        if not any(name in raw.columns for name in need.names) and not _is_excused(plan, need, raw):
+            raise missing_column(need, raw)
 
 
-def _add_optional(plan: Plan, raw: Raw) -> None:
-    """A record that lacks an id, time or detector that its source has is as one where that is empty."""
-    import pyarrow as pa
-
-    columns = plan.source.columns
-    for name in (columns.id, columns.time, getattr(columns, "detector", "")):
-        if name in plan.wanted and name not in raw.columns and name in _first_columns(plan, raw.origin):
-            raw.columns[name] = pa.nulls(len(raw.places), pa.string())
+def missing_column(need: Need, raw: Raw) -> InputError:
+    found = [name if len(name) < 60 else f"{name[:60]}…" for name in raw.found[:_NAMES_SHOWN]]
+    more = f", and {len(raw.found) - len(found)} more" if len(raw.found) > len(found) else ""
+    problem = f'no column "{need.names[0]}". Found: {", ".join(found) or "none"}{more}'
+    return InputError(f"{raw.origin}: {problem}.\n{need.cure}.")
 
 
-def _first_columns(plan: Plan, path: str) -> set[str]:
-    key = f"first:{path}"
-    if key not in plan.memo:
-        first = next(read_raw(plan, path), None)
-        plan.memo[key] = set(first[1].columns) if first else set()
-    return plan.memo[key]  # type: ignore[return-value]
+def add_missing_fields(plan: Plan, raw: Raw, at_start: bool) -> None:
+    """In JSON whose first records have an id or a detector, a batch with none has empty ones."""
+
+    def first_columns() -> set[str]:
+        batches = [raw] if at_start else read_raw(plan, raw.origin, end=HEAD_BYTES)
+        return {name for batch in batches for name in batch.columns}
+
+    first = plan.remember(("first", raw.origin), first_columns)
+    for name in first & {plan.source.columns.id, getattr(plan.source.columns, "detector", None)}:
+        raw.columns.setdefault(name, pa.nulls(len(raw.places), pa.string()))
 
 
-def date_order(plan: Plan, path: str) -> str | None:
+def date_order(plan: Plan, name: str, path: str) -> str | None:
     """The one order that this file's dates show; or if they show none, that of the source's other files."""
     files, answers = _known(plan)
 
     def shown_in(path: str) -> set[str]:
-        if ("order", path) not in answers:
-            name = plan.source.columns.time
-            columns = (raw.columns[name] for raw in _batches(plan, path) if name in raw.columns)
-            dates = (
-                pc.unique(pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(as_text(column)), 0, 10))
-                for column in columns
-            )
-            starts = {
-                value.split(" ")[0].split("T")[0].rstrip(",")
-                for each in dates
-                for value in each.drop_null().to_pylist()
-            }
-            answers["order", path] = orders_shown(starts)
-        return set(answers["order", path])
+        if (name, path) not in answers:
+            orders = set()
+            for raw in _batches(plan, path):
+                if name in raw.columns:
+                    dates = pc.extract_regex(as_text(raw.columns[name]), r"^\s*(?P<date>[-/0-9]{6,10})")
+                    orders |= orders_shown(pc.unique(dates.drop_null().field("date")).to_pylist())
+            answers[name, path] = orders
+        return set(answers[name, path])
 
-    orders = shown_in(path)
-    if not orders:
-        if "order" not in answers:
-            answers["order"] = set().union(*(shown_in(file.path) for file in files))
-        orders = set(answers["order"])
+    if not (orders := shown_in(path)):
+        if (name, None) not in answers:
+            answers[name, None] = set().union(*(shown_in(file.path) for file in files))
+        orders = set(answers[name, None])
     return orders.pop() if len(orders) == 1 else None
