@@ -54,6 +54,28 @@ _METRICS = (
     Metric("flag_rate_shift", "Flag rate shift", "Flag rate minus the reference's", "share"),
     Metric("score_psi", "Score PSI", "Population stability index against the reference", "number", "lower"),
     Metric("score_js", "Score JS", "Jensen-Shannon distance from the reference", "number", "lower"),
+    Metric(
+        "prevalence_estimate",
+        "Estimated prevalence",
+        "Share of positives, by the scores",
+        "share",
+        None,
+        True,
+    ),
+    Metric("mixture_gap", "Mixture gap", "Share of scores that no mix of classes explains", "share", "lower"),
+    Metric("mixture_p_value", "Mixture p-value", "Chance of such a gap if only the mix moved", "number"),
+    Metric("fpr_ratio", "FPR ratio", "A slice's FPR over that of the rest", "number", "lower", True),
+    Metric("fpr_difference", "FPR difference", "A slice's FPR minus the rest's", "share", "lower", True),
+    Metric("wrongly_flagged", "Wrongly flagged", "Expected flags on negatives", "number", "lower", True),
+    Metric("reviewed", "Reviewed", "Scores with a label from a selected source", "count"),
+    Metric("reviewed_positives", "Reviewed positives", "Reviewed scores found positive", "count"),
+    Metric("reviewed_flags", "Reviewed flags", "Reviewed scores that were flags", "count"),
+    Metric("upheld_flags", "Upheld flags", "Reviewed flags found positive", "count"),
+    Metric("upheld_rate", "Upheld rate", "Share of reviewed flags that were upheld", "share", "higher", True),
+    Metric("brier", "Brier score", "Mean squared error of the probability", "number", "lower"),
+    Metric(
+        "calibration_error", "Calibration error", "Mean gap of probability and outcome", "number", "lower"
+    ),
 )
 
 METRICS = {metric.name: metric for metric in _METRICS}

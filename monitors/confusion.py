@@ -1,25 +1,28 @@
-"""Rates at the threshold, and class balance, from counts."""
+"""Rates at the threshold, and class balance, from the labels."""
 
 import numpy as np
 
 from detmon.monitors.arrays import ratio
-from detmon.monitors.intervals import wilson
+from detmon.monitors.intervals import with_bounds
 from detmon.monitors.records import Floats
+from detmon.monitors.weights import Sample
+
+SHARES = {
+    "precision": ("tp", "fp"),
+    "recall": ("tp", "fn"),
+    "fpr": ("fp", "tn"),
+    "fnr": ("fn", "tp"),
+    "prevalence": ("positives", "negatives"),
+}
+"""The hits and the misses of each share."""
 
 
-def rates(counts: dict[str, Floats], beta: float) -> dict[str, Floats]:
+def rates(sample: Sample, beta: float) -> dict[str, Floats]:
     """What is undefined is NaN: precision with no flags, and everything at the threshold with no verdict."""
-    tp, fp, tn, fn = (counts[name] for name in ("tp", "fp", "tn", "fn"))
     columns = {}
-    for name, hits, trials in (
-        ("precision", tp, tp + fp),
-        ("recall", tp, tp + fn),
-        ("fpr", fp, fp + tn),
-        ("fnr", fn, tp + fn),
-        ("prevalence", counts["positives"], counts["labelled"]),
-    ):
-        columns[name] = ratio(hits, trials)
-        columns[f"{name}_low"], columns[f"{name}_high"] = wilson(hits, trials)
+    for name, sides in SHARES.items():
+        columns |= with_bounds(name, sample.share(*sides))
+    tp, fp, tn, fn = sample.totals("tp", "fp", "tn", "fn")
     columns["specificity"] = ratio(tn, fp + tn)
     columns["accuracy"] = ratio(tp + tn, tp + fp + tn + fn)
     columns["balanced_accuracy"] = (columns["recall"] + columns["specificity"]) / 2

@@ -22,3 +22,15 @@ def decide(history: list[Entry], rows: pa.Table) -> tuple[Floats, Ints]:
         logged = numbers(rows, "flag")
         flags = np.where(logged == NONE, flags, logged)
     return turned, flags
+
+
+def probabilities(history: list[Entry], turned: Floats, times: Ints) -> Floats | None:
+    """The chance of a positive that each score states; NaN while its entry declares no probability."""
+    if all(entry.scale != "probability" for entry in history):
+        return None
+    stated = np.empty(len(turned))
+    for entry in history:
+        since = slice(None) if entry.start is None else times >= entry.start
+        # Where lower means positive, the score is the chance of a negative.
+        stated[since] = turned[since] + entry.lower if entry.scale == "probability" else np.nan
+    return stated

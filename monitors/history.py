@@ -10,6 +10,7 @@ import pyarrow as pa
 from detmon.monitors.arrays import compact, group_order
 from detmon.monitors.measure import NO_REFERENCE, STEP, Measurer
 from detmon.monitors.plan import Plan
+from detmon.monitors.profile import Profile, profile
 from detmon.monitors.records import numbers, texts
 from detmon.monitors.reference import Reference, compare
 from detmon.monitors.tally import Tally
@@ -27,6 +28,7 @@ class Overview:
     """A row per series, as `measure` makes them."""
     label_delays: dict[float, float]
     """Quantiles of the time from score to label, in microseconds; empty if no label has a time."""
+    profile: Profile
 
 
 def split_by_block(rows: pa.Table, length: int) -> Iterable[tuple[str, int, pa.Table]]:
@@ -97,6 +99,11 @@ def measure_overview(
         rows = measurer.period("overview", start, max(tally.end for tally in tallies))
         # Only the newest tallies have bins for the newest reference.
         rows = rows.assign(reference_end=NO_REFERENCE)
-    delays = np.concatenate([tally.label_delays for tally in tallies])
+    delays = np.concatenate([tally.label_delays[tally.labelled.time >= start] for tally in tallies])
+    delays = delays[delays != NO_TIME]
     quantiles = np.quantile(delays, DELAY_QUANTILES).tolist() if len(delays) else []
-    return Overview(compare(rows, references), dict(zip(DELAY_QUANTILES, quantiles, strict=False)))
+    return Overview(
+        compare(rows, references),
+        dict(zip(DELAY_QUANTILES, quantiles, strict=False)),
+        profile(plan.config, detector, tallies, start),
+    )

@@ -1,5 +1,7 @@
 """95% intervals."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import betaincinv
 
@@ -9,6 +11,73 @@ from detmon.monitors.records import Floats
 Z_95 = 1.959963984540054
 _TAIL = 0.025
 _PSEUDO_ERROR = 0.25
+
+Estimate = tuple[Floats, Floats, Floats]
+"""A value, and the low and high bounds of its interval."""
+
+
+@dataclass(frozen=True)
+class Mass:
+    """The labels of one kind, such as false positives, by their weights."""
+
+    total: Floats
+    variance: Floats
+    """Of the total: the sum of the squared weights, where each label was drawn by itself."""
+    unseen: Floats
+    """What one more such label would weigh. It keeps an interval honest when there are few, or none."""
+
+    def __add__(self, other: "Mass") -> "Mass":
+        return Mass(
+            self.total + other.total, self.variance + other.variance, np.maximum(self.unseen, other.unseen)
+        )
+
+
+def with_bounds(name: str, estimate: Estimate) -> dict[str, Floats]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+
+
+def plain_share(hits: Floats, trials: Floats) -> Estimate:
+    return ratio(hits, trials), *wilson(hits, trials)
+
+
+def weighted_share(hits: Mass, misses: Mass) -> Estimate:
+    """The share of hits. With equal weights its interval is Wilson's.
+
+    Each side counts as so many labels of one weight as give its total and variance. Wilson's bound for
+    those counts is then carried back through the odds.
+    """
+    share = ratio(hits.total, hits.total + misses.total)
+    low, high = _share_floor(hits, misses), 1 - _share_floor(misses, hits)
+    return share, np.minimum(low, share), np.maximum(high, share)
+
+
+def _share_floor(hits: Mass, misses: Mass) -> Floats:
+    hit_weight = np.where(hits.total > 0, ratio(hits.variance, hits.total), 1)
+    miss_weight = ratio(misses.variance + misses.unseen**2, misses.total + misses.unseen)
+    count = hits.total / hit_weight
+    floor, _ = wilson(count, count + misses.total / miss_weight)
+    return ratio(floor * hit_weight, floor * hit_weight + (1 - floor) * miss_weight)
+
+
+def difference(left: Estimate, right: Estimate) -> Estimate:
+    """Of two independent shares, by Newcombe's method."""
+    gap = left[0] - right[0]
+    return (
+        gap,
+        gap - np.hypot(left[0] - left[1], right[2] - right[0]),
+        gap + np.hypot(left[2] - left[0], right[0] - right[1]),
+    )
+
+
+def quotient(top: Estimate, bottom: Estimate) -> Estimate:
+    """Of two independent shares, by Donner and Zou's MOVER. Over a zero, only the low bound is defined."""
+    return ratio(top[0], bottom[0]), _quotient_floor(top, bottom), ratio(1, _quotient_floor(bottom, top))
+
+
+def _quotient_floor(top: Estimate, bottom: Estimate) -> Floats:
+    both, lowered = top[0] * bottom[0], top[1] * (2 * top[0] - top[1])
+    root = np.sqrt(np.maximum(both**2 - lowered * bottom[2] * (2 * bottom[0] - bottom[2]), 0))
+    return np.where((top[1] == 0) & ~np.isnan(both), 0, ratio(lowered, both + root))
 
 
 def wilson(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:

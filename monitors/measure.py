@@ -4,28 +4,32 @@ A frame has the key and the columns of `catalogue`, with times as int64 and NaN 
 `decided` (scores with a verdict), `from_labels`, `shared_negatives`, `reference_end` (NO_REFERENCE if
 none), and the scores in each of that reference's bins. The columns that need the reference's own figures
 are added by `reference.compare`.
+
+For the alert rules there are `auc_size` (see `Sample.smaller_class`); under `weighted`, the sums of
+`weights.weight_columns`; and under `random`, `auc_by_flag` with its `_se` and `_size`, which are weighted
+by flag where the labelled share differs by flag. Steps have only counts, sums and traffic shares.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from detmon.monitors import ranking
+from detmon.monitors import calibration, harm, ranking
 from detmon.monitors.arrays import ratio, run_starts
 from detmon.monitors.catalogue import WHOLE
-from detmon.monitors.config.slices import Slice
 from detmon.monitors.confusion import rates
 from detmon.monitors.drift import BIN_COLUMNS, BINS
-from detmon.monitors.intervals import auc_interval
+from detmon.monitors.intervals import auc_interval, plain_share, with_bounds
 from detmon.monitors.periods import reference_at
 from detmon.monitors.plan import Plan
-from detmon.monitors.records import Floats, Ints
+from detmon.monitors.records import Bools, Floats, Ints
 from detmon.monitors.series import slices_of
-from detmon.monitors.tally import COUNTS, Tally
-from detmon.monitors.timeline import Timeline
+from detmon.monitors.tally import COUNTS, REVIEWS, Labelled, Tally
+from detmon.monitors.timeline import Timeline, between
 from detmon.monitors.times import NO_TIME
+from detmon.monitors.weights import Sample, skewed, weight_columns
 from detmon.monitors.windows import occupied
 
 NO_REFERENCE = 2**62
@@ -56,7 +60,7 @@ class Measurer:
         self.timelines = {name: Timeline(name, tallies) for name in self.slices}
 
     def rolling(self, name: str, first_end: int, last_end: int) -> pd.DataFrame:
-        """The windows of one size that end in [first_end, last_end]. STEP gives steps, which lack AUC."""
+        """The windows of one size that end in [first_end, last_end]. STEP gives steps, with no rates."""
         windows = self.plan.config.windows
         size = windows.step if name == STEP else windows.rolling[name]
         last_end = min(last_end, self.plan.last_end)
@@ -78,11 +82,14 @@ class Measurer:
         return frame.assign(window_start=NO_TIME, window_end=NO_TIME) if start is None else frame
 
     def _measure(self, name: str, windows: _Stretches, ranked: bool) -> dict[str, np.ndarray]:
-        timeline, piece = self.timelines[name], self.slices[name]
+        timeline, piece, config = self.timelines[name], self.slices[name], self.plan.config
         from_labels = piece is not None and self.plan.from_labels(piece)
         shared = piece is not None and piece.negatives == "shared"
         lo, hi = timeline.cells.find(windows.value, windows.start, windows.end)
-        counts = _counts(timeline, lo, hi)
+        counts = whole = self._counts(name, lo, hi)
+        if piece is not None:
+            cells = self.timelines[WHOLE].cells
+            whole = self._counts(WHOLE, *cells.find(np.zeros_like(windows.value), windows.start, windows.end))
         columns = {
             "flag_rate": ratio(counts["flagged"], counts["decided"]),
             "label_coverage": ratio(counts["labelled"], counts["scored"]),
@@ -90,19 +97,20 @@ class Measurer:
         if from_labels:
             columns = {column: np.full(len(lo), np.nan) for column in columns}
         if shared:
-            whole = self.timelines[WHOLE]
-            of_all = _counts(
-                whole, *whole.cells.find(np.zeros_like(windows.value), windows.start, windows.end)
-            )
-            counts |= {count: of_all[count] for count in ("negatives", "fp", "tn")}
+            counts |= {key: whole[key] for key in whole if key.split("_")[-1] in ("negatives", "fp", "tn")}
             counts["labelled"] = counts["positives"] + counts["negatives"]
-        for count in ("flagged", "tp", "fp", "tn", "fn"):
-            counts[count][(counts["decided"] == 0) & self._no_verdict(counts)] = np.nan
-        columns |= counts | rates(counts, self.plan.config.beta)
+        sample = Sample(config.sampling, counts, whole if from_labels or shared else None)
+        columns |= counts
+        no_verdict = (counts["decided"] == 0) & self._no_verdict(counts)
         if ranked:
-            columns |= self._rank(piece, timeline, windows, lo, hi)
-            fewest = np.minimum(counts["positives"], counts["negatives"])
-            columns["auc_low"], columns["auc_high"] = auc_interval(columns["auc"], columns["auc_se"], fewest)
+            columns |= rates(sample, config.beta)
+            columns |= self._over_thresholds(name, windows, sample, whole)
+            columns |= harm.gaps(sample, None if piece is None or shared else whole)
+            columns |= harm.wrongly_flagged(sample, no_verdict | shared)
+            columns |= _reviews(timeline, lo, hi, no_verdict)
+            columns |= self._calibration(name, lo, hi, sample)
+        for count in ("flagged", "tp", "fp", "tn", "fn"):
+            columns[count] = np.where(no_verdict, np.nan, counts[count])
         return {
             "slice": np.full(len(lo), name, object),
             "slice_value": np.array(timeline.values, object)[windows.value],
@@ -114,30 +122,80 @@ class Measurer:
             **self._bins(timeline, windows, lo, hi),
         }
 
+    def _counts(self, name: str, lo: Ints, hi: Ints) -> dict[str, Floats]:
+        timeline = self.timelines[name]
+        counts = dict(zip(COUNTS, between(timeline.count_sums, lo, hi), strict=True))
+        counts["labelled"] = counts["positives"] + counts["negatives"]
+        if self.plan.config.sampling == "weighted":
+            counts |= weight_columns(*(between(sums, lo, hi) for sums in timeline.weight_sums))
+        return counts
+
     def _no_verdict(self, counts: dict[str, Floats]) -> np.ndarray:
         """Failed calls alone make no flags, which is a true zero if the detector has a threshold."""
         has_threshold = any(entry.threshold for entry in self.plan.config.history(self.detector))
         return (counts["scored"] > 0) | (not has_threshold)
 
-    def _rank(
-        self, piece: Slice | None, timeline: Timeline, windows: _Stretches, lo: Ints, hi: Ints
+    def _over_thresholds(
+        self, name: str, windows: _Stretches, sample: Sample, whole: dict[str, Floats]
     ) -> dict[str, Floats]:
-        target = self.plan.config.target_fpr
+        factors = sample.factors if sample.sampling == "by_flag" else None
+        columns = self._rank(name, windows, sample.complete, factors)
+        columns["auc_size"] = sample.smaller_class
+        columns["auc_low"], columns["auc_high"] = auc_interval(
+            columns["auc"], columns["auc_se"], columns["auc_size"]
+        )
+        if sample.sampling == "random":
+            plain = {suffix: columns[f"auc{suffix}"] for suffix in ("", "_se", "_size")}
+            uneven = skewed(whole) | skewed(sample.traffic)
+            if uneven.any():
+                by_flag = replace(sample, sampling="by_flag")
+                again = self._rank(name, windows, uneven & by_flag.complete, by_flag.factors)
+                again["auc_size"] = by_flag.smaller_class
+                plain = {suffix: np.where(uneven, again[f"auc{suffix}"], plain[suffix]) for suffix in plain}
+            columns |= {f"auc_by_flag{suffix}": column for suffix, column in plain.items()}
+        return columns
+
+    def _rank(
+        self, name: str, windows: _Stretches, wanted: Bools, factors: Floats | None
+    ) -> dict[str, Floats]:
+        columns = {column: np.full(len(wanted), np.nan) for column in ranking.NAMES}
+        for rows, labelled, first, last in self._labelled(name, windows, np.flatnonzero(wanted)):
+            weights = ranking.UNWEIGHTED
+            if factors is not None:
+                # Most detectors always give a verdict, and each stratum costs time.
+                lowest = int(labelled.flag.min(initial=0))
+                weights = ranking.Weights(None, labelled.flag - lowest, factors[lowest + 1 :, rows].T)
+            elif labelled.weight is not None and len(labelled.weight):
+                weights = ranking.Weights(labelled.weight / labelled.weight.mean())
+            target = self.plan.config.target_fpr
+            ranks = ranking.rank(labelled.score, labelled.positive, first, last, target, weights)
+            for column, values in ranks.items():
+                columns[column][rows] = values
+        return columns
+
+    def _labelled(
+        self, name: str, windows: _Stretches, rows: Ints
+    ) -> Iterator[tuple[Ints, Labelled, Ints, Ints]]:
+        """Some of the windows at a time, with labelled scores of which each holds one range."""
+        timeline, piece = self.timelines[name], self.slices[name]
         if piece is None or piece.negatives == "own":
             labelled, before = timeline.by_value
-            return ranking.rank(labelled.score, labelled.positive, before[lo], before[hi], target)
+            lo, hi = timeline.cells.find(windows.value[rows], windows.start[rows], windows.end[rows])
+            yield rows, labelled, before[lo], before[hi]
+            return
         everything, values = timeline.in_time_order
-        columns = {name: np.full(len(lo), np.nan) for name in ranking.NAMES}
-        for rows in np.split(np.arange(len(lo)), np.flatnonzero(run_starts(windows.value)))[1:]:
-            labelled = everything.take(
-                np.flatnonzero(~everything.positive | (values == windows.value[rows[0]]))
-            )
-            first, last = (
-                np.searchsorted(labelled.time, bound[rows]) for bound in (windows.start, windows.end)
-            )
-            for name, column in ranking.rank(labelled.score, labelled.positive, first, last, target).items():
-                columns[name][rows] = column
-        return columns
+        for some in np.split(rows, np.flatnonzero(run_starts(windows.value[rows])))[1:]:
+            held = ~everything.positive | (values == windows.value[some[0]])
+            labelled = everything.take(np.flatnonzero(held))
+            first, last = (np.searchsorted(labelled.time, at[some]) for at in (windows.start, windows.end))
+            yield some, labelled, first, last
+
+    def _calibration(self, name: str, lo: Ints, hi: Ints, sample: Sample) -> dict[str, Floats]:
+        piece = self.slices[name]
+        declared = any(entry.scale == "probability" for entry in self.plan.config.history(self.detector))
+        if not declared or (piece is not None and piece.negatives == "shared"):
+            return {column: np.full(len(lo), np.nan) for column in calibration.NAMES}
+        return calibration.errors(self.timelines[name], lo, hi, sample)
 
     def _bins(self, timeline: Timeline, windows: _Stretches, lo: Ints, hi: Ints) -> dict[str, np.ndarray]:
         used = reference_at(self.reference_ends, np.minimum(windows.end, self.plan.last_end))
@@ -158,7 +216,11 @@ class Measurer:
         return pd.DataFrame({**keys, "window": window, **columns})
 
 
-def _counts(timeline: Timeline, lo: Ints, hi: Ints) -> dict[str, Floats]:
-    sums = np.ascontiguousarray((timeline.count_sums[hi] - timeline.count_sums[lo]).T)
-    counts = dict(zip(COUNTS, sums, strict=True))
-    return counts | {"labelled": counts["positives"] + counts["negatives"]}
+def _reviews(timeline: Timeline, lo: Ints, hi: Ints, no_verdict: Bools) -> dict[str, Floats]:
+    """Selected labels are counted, and give one share. They were chosen by suspicion, so no more follows."""
+    sums = timeline.review_sums
+    found = np.full((len(REVIEWS), len(lo)), np.nan) if sums is None else between(sums, lo, hi)
+    counts = dict(zip(REVIEWS, found, strict=True))
+    for count in ("reviewed_flags", "upheld_flags"):
+        counts[count][no_verdict] = np.nan
+    return counts | with_bounds("upheld_rate", plain_share(counts["upheld_flags"], counts["reviewed_flags"]))

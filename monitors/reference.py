@@ -1,20 +1,25 @@
 """A detector's reference, and the columns that hold a window against it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from detmon.monitors import mixture
 from detmon.monitors.catalogue import WHOLE
-from detmon.monitors.drift import BIN_COLUMNS, edges_by_value, jensen_shannon, psi
+from detmon.monitors.drift import BIN_COLUMNS, BINS, bins_of, edges_by_value, jensen_shannon, psi
+from detmon.monitors.flags import decide
 from detmon.monitors.measure import Measurer
 from detmon.monitors.periods import OWN_FILES, reference_at
 from detmon.monitors.plan import Plan
-from detmon.monitors.records import Floats, numbers
+from detmon.monitors.records import NONE, Floats, Ints, numbers
 from detmon.monitors.series import slices_of, values_of
-from detmon.monitors.tally import Edges, tally
+from detmon.monitors.tally import COUNTS, Edges, tally
+from detmon.monitors.weights import flag_factors, skewed
+
+_ROWS_IN_CACHE = 4096
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Reference:
     """Both are NO_TIME for a reference with files of its own."""
     edges: Edges
     rows: pd.DataFrame
-    """The reference measured as a window: a row per series."""
+    """The reference measured as a window: a row per series, with `mixture.CLASS_COLUMNS`."""
 
 
 def build_reference(plan: Plan, detector: str, period: tuple[int, int], rows: pa.Table) -> Reference | None:
@@ -47,7 +52,36 @@ def build_reference(plan: Plan, detector: str, period: tuple[int, int], rows: pa
     measured = Measurer(plan, detector, [tally(plan, detector, rows, {end: edges})], [end]).period(
         "reference"
     )
-    return Reference(*period, edges, measured.assign(window_start=period[0], window_end=end))
+    classes = pd.DataFrame(_class_bins(plan, detector, rows, edges, measured), columns=mixture.CLASS_COLUMNS)
+    measured = pd.concat([measured.assign(window_start=period[0], window_end=end), classes], axis=1)
+    return Reference(*period, edges, measured)
+
+
+def _class_bins(plan: Plan, detector: str, rows: pa.Table, edges: Edges, measured: pd.DataFrame) -> Floats:
+    """For each measured series, the sums of its labels' weights and of their squares, by class and bin."""
+    sums = np.zeros((len(measured), 2, 2 * BINS))
+    rows = rows.filter(numbers(rows, "label") != NONE)
+    if not rows.num_rows:
+        return sums.reshape(len(measured), -1)
+    counts = {name: measured[name].fillna(0).to_numpy() for name in COUNTS}
+    sampling = plan.config.sampling
+    by_flag = sampling == "by_flag" or (sampling == "random" and skewed(counts)[0])
+    factors = flag_factors(counts) if by_flag else np.ones((3, len(measured)))
+    if sampling == "weighted":
+        factors[:, measured["prevalence"].isna()] = np.nan
+    strata = decide(plan.config.history(detector), rows)[1] + 1
+    own_weights = numbers(rows, "weight", 1.0, float) if sampling == "weighted" else 1.0
+    place_of = {key: n for n, key in enumerate(zip(measured["slice"], measured["slice_value"], strict=True))}
+    for name, by_value in edges.items():
+        codes, values = values_of(slices_of(plan.config)[name], rows)
+        bins = bins_of(numbers(rows, "score"), codes, np.stack([by_value[value] for value in values]))
+        series = np.array([place_of[name, value] for value in values]).take(codes)
+        places = (2 * series + numbers(rows, "label")) * BINS + bins
+        weights = factors[strata, series] * own_weights
+        for power in (1, 2):
+            sums[:, power - 1] += np.bincount(places, weights**power, sums.size // 2).reshape(len(sums), -1)
+    sums[np.isnan(factors).any(axis=0)] = 0
+    return sums.reshape(len(measured), -1)
 
 
 def edges_for(plan: Plan, references: Sequence[Reference], start: int, end: int) -> dict[int, Edges]:
@@ -60,30 +94,50 @@ def edges_for(plan: Plan, references: Sequence[Reference], start: int, end: int)
     return {reference.end: reference.edges for reference in references[max(first, 0) : last + 1]}
 
 
+def _held_against(
+    frame: pd.DataFrame, references: Sequence[Reference], needs_bins: bool
+) -> Iterator[tuple[Ints, pd.DataFrame, Ints]]:
+    """For each reference: the rows of `frame` that use it, its own rows, and which of those each one uses."""
+    for reference in references:
+        held = np.flatnonzero(frame["reference_end"].to_numpy() == reference.end)
+        if not len(held):
+            continue
+        rows = reference.rows[~reference.rows["from_labels"]] if needs_bins else reference.rows
+        series = pd.MultiIndex.from_frame(rows[["slice", "slice_value"]])
+        index = series.get_indexer(pd.MultiIndex.from_frame(frame[["slice", "slice_value"]].iloc[held]))
+        index[index < 0] = series.get_loc((WHOLE, WHOLE))
+        yield held, rows, index
+
+
 def counterparts(frame: pd.DataFrame, references: Sequence[Reference], columns: Sequence[str]) -> Floats:
     """For each row of `frame`, these columns of the reference's row that it is held against; NaN if none.
 
     A value that the reference lacks is held against the whole detector.
     """
     found = np.full((len(frame), len(columns)), np.nan)
-    needs_bins = bool(set(columns) & set(BIN_COLUMNS))
-    for reference in references:
-        held = np.flatnonzero(frame["reference_end"].to_numpy() == reference.end)
-        rows = reference.rows[~reference.rows["from_labels"]] if needs_bins else reference.rows
-        series = pd.MultiIndex.from_frame(rows[["slice", "slice_value"]])
-        index = series.get_indexer(pd.MultiIndex.from_frame(frame[["slice", "slice_value"]].iloc[held]))
-        index[index < 0] = series.get_loc((WHOLE, WHOLE))
-        found[held] = rows[list(columns)].to_numpy(float)[index]
+    for held, rows, index in _held_against(frame, references, bool(set(columns) & set(BIN_COLUMNS))):
+        found[held] = rows.reindex(columns=list(columns)).to_numpy(float)[index]
     return found
 
 
 def compare(frame: pd.DataFrame, references: Sequence[Reference]) -> pd.DataFrame:
     """Add, or renew, the columns that need the reference. It is cheap, so late labels there cost little."""
     prevalence, flag_rate = counterparts(frame, references, ["prevalence", "flag_rate"]).T
-    bins, reference_bins = frame[BIN_COLUMNS].to_numpy(), counterparts(frame, references, BIN_COLUMNS)
-    return frame.assign(
-        prevalence_shift=frame["prevalence"] - prevalence,
-        flag_rate_shift=frame["flag_rate"] - flag_rate,
-        score_psi=psi(bins, reference_bins),
-        score_js=jensen_shannon(bins, reference_bins),
-    )
+    columns = {
+        "prevalence_shift": frame["prevalence"].to_numpy() - prevalence,
+        "flag_rate_shift": frame["flag_rate"].to_numpy() - flag_rate,
+        **{name: np.full(len(frame), np.nan) for name in ("score_psi", "score_js", *mixture.NAMES)},
+    }
+    bins = frame[BIN_COLUMNS].to_numpy()
+    for held, rows, index in _held_against(frame, references, needs_bins=True):
+        reference_bins = rows[BIN_COLUMNS].to_numpy()
+        classes = mixture.Classes.of(rows[mixture.CLASS_COLUMNS].to_numpy(), reference_bins)
+        for start in range(0, len(held), _ROWS_IN_CACHE):
+            some, series = held[start : start + _ROWS_IN_CACHE], index[start : start + _ROWS_IN_CACHE]
+            now, then = bins[some], reference_bins[series]
+            columns["score_psi"][some] = psi(now, then)
+            columns["score_js"][some] = jensen_shannon(now, then)
+            for name, column in mixture.unmix(now, classes, series).items():
+                columns[name][some] = column
+    kept = frame.drop(columns=list(columns), errors="ignore")
+    return pd.concat([kept, pd.DataFrame(columns, frame.index)], axis=1)

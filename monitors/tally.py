@@ -4,7 +4,7 @@ Labels are scarce, so keeping them all is cheap, and it is what makes AUC exact.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from detmon.monitors.arrays import compact, group_order
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.drift import BINS, bins_of
-from detmon.monitors.flags import decide
+from detmon.monitors.flags import decide, probabilities
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, numbers
 from detmon.monitors.series import slices_of, values_of
@@ -36,6 +36,9 @@ _KINDS_COUNTED = {
     "fn": [5],
 }
 COUNTS = tuple(_KINDS_COUNTED)
+REVIEWS = ("reviewed", "reviewed_positives", "reviewed_flags", "upheld_flags")
+# A reviewed row's kind is 2 * flagged + positive.
+_REVIEWS_OF_KIND = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 1, 1]], np.int32)
 _COUNTS_OF_KIND = np.array(
     [[kind in kinds for kinds in _KINDS_COUNTED.values()] for kind in range(10)], np.int32
 )
@@ -50,14 +53,21 @@ class Labelled:
     """Turned so that higher means positive."""
     positive: Bools
     flag: Ints
+    weight: Floats | None = None
+    """Only under `sampling: weighted`."""
+    probability: Floats | None = None
+    """Only for a detector declared to give probabilities, and NaN while it wasn't."""
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if column is not None}
 
     def take(self, rows: Ints) -> "Labelled":
-        return Labelled(*(getattr(self, field.name).take(rows) for field in fields(self)))
+        return Labelled(**{name: column.take(rows) for name, column in self._columns().items()})
 
     @staticmethod
     def concat(parts: Sequence["Labelled"]) -> "Labelled":
         return Labelled(
-            *(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Labelled))
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()}
         )
 
 
@@ -75,6 +85,8 @@ class Cells:
     """Scores per drift bin, by the end of the reference whose edges made the bins."""
     labelled_value: Ints
     """The value of each of the tally's labelled scores."""
+    reviews: Ints | None
+    """One column for each of REVIEWS, if a source is `selected` and the slice is from the scores."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,9 @@ class Tally:
     cells: dict[str, Cells]
     """By the name of the slice."""
     label_delays: Ints
-    """How long after its score each label came, where both have a time."""
+    """How long after its score each label came, or NO_TIME unless both have a time."""
+    extremes: Floats
+    """The lowest and the highest raw score in each of the whole detector's cells; infinite with none."""
 
     @property
     def scored(self) -> int:
@@ -100,7 +114,8 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
     """Tally some joined rows. `edges` holds, by its end, each reference that their windows may use."""
     grain = plan.config.windows.grain
     raw, times, labels = numbers(rows, "score"), numbers(rows, "time"), numbers(rows, "label")
-    turned, flags = decide(plan.config.history(detector), rows)
+    history = plan.config.history(detector)
+    turned, flags = decide(history, rows)
     failed = np.isnan(raw)
     kinds = 3 * (flags + 1) + labels + 1
     kinds[failed] = _FAILED
@@ -111,9 +126,20 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
 
     known = np.flatnonzero(labels != NONE)
     known = known.take(group_order(cell.take(known), len(starts)))
+    score_times, known_scores = times.take(known), turned.take(known)
     labelled = Labelled(
-        starts.take(cell.take(known)), turned.take(known), labels.take(known) == POSITIVE, flags.take(known)
+        starts.take(cell.take(known)),
+        known_scores,
+        labels.take(known) == POSITIVE,
+        flags.take(known),
+        numbers(rows, "weight", 1.0, float).take(known) if plan.config.sampling == "weighted" else None,
+        probabilities(history, known_scores, score_times),
     )
+    reviewed = None
+    if any(source.sampling == "selected" for source in plan.config.labels):
+        reviews = numbers(rows, "review")
+        reviewed = np.flatnonzero((reviews != NONE) & ~failed)
+        review_kinds = 2 * (flags.take(reviewed) == POSITIVE) + reviews.take(reviewed)
 
     cells = {}
     for name, piece in slices_of(plan.config).items():
@@ -134,11 +160,23 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
             _crosstab(place, len(places), kinds[held], len(_COUNTS_OF_KIND)) @ _COUNTS_OF_KIND,
             bins,
             codes.take(known).astype(np.int16),
+            None
+            if reviewed is None or from_labels
+            else _crosstab(place.take(reviewed), len(places), review_kinds, 4) @ _REVIEWS_OF_KIND,
         )
 
-    label_times, score_times = numbers(rows, "label_time", NO_TIME, np.int64).take(known), times.take(known)
-    delays = (label_times - score_times)[(label_times != NO_TIME) & (score_times != NO_TIME)]
-    return Tally(int(starts[0]), int(starts[-1]) + grain, labelled, cells, delays)
+    label_times = numbers(rows, "label_time", NO_TIME, np.int64).take(known)
+    delays = np.where((label_times != NO_TIME) & (score_times != NO_TIME), label_times - score_times, NO_TIME)
+    scored = ~failed if failed.any() else slice(None)
+    extremes = _extremes(cell[scored], len(starts), raw[scored])
+    return Tally(int(starts[0]), int(starts[-1]) + grain, labelled, cells, delays, extremes)
+
+
+def _extremes(places: Ints, place_count: int, scores: Floats) -> Floats:
+    lowest, highest = np.full(place_count, np.inf), np.full(place_count, -np.inf)
+    np.minimum.at(lowest, places, scores)
+    np.maximum.at(highest, places, scores)
+    return np.column_stack([lowest, highest])
 
 
 def _crosstab(places: Ints, place_count: int, kinds: Ints, kind_count: int) -> Ints:

@@ -10,6 +10,7 @@ from detmon.monitors.drift import BINS
 from detmon.monitors.records import Floats, Ints
 from detmon.monitors.series import check_value_count
 from detmon.monitors.tally import COUNTS, Labelled, Tally
+from detmon.monitors.weights import KINDS, kinds_of
 
 _CLASSES = [COUNTS.index("positives"), COUNTS.index("negatives")]
 
@@ -32,10 +33,15 @@ class Index:
 
 
 def running_sums(terms: Ints | Floats) -> Floats:
-    """Sums from the start, so that the rows [lo, hi) sum to `sums[hi] - sums[lo]`."""
-    sums = np.zeros((len(terms) + 1, *terms.shape[1:]))
-    np.cumsum(terms, axis=0, out=sums[1:])
+    """Sums from the start, for `between`. Fractions get extra digits, as that subtracts two large sums."""
+    sums = np.zeros((len(terms) + 1, *terms.shape[1:]), np.longdouble if terms.dtype.kind == "f" else float)
+    np.cumsum(terms, axis=0, out=sums[1:], dtype=sums.dtype)
     return sums
+
+
+def between(sums: Floats, lo: Ints, hi: Ints) -> Floats:
+    """The sums of the rows [lo, hi), with the windows along the last axis."""
+    return np.ascontiguousarray((sums[hi] - sums[lo]).T, float)
 
 
 class Timeline:
@@ -66,6 +72,24 @@ class Timeline:
             ]
             self._bin_sums[reference_end] = running_sums(np.concatenate(bins)[self._order])
         return self._bin_sums[reference_end]
+
+    @cached_property
+    def review_sums(self) -> Floats | None:
+        reviews = [part.reviews for part in self._parts if part.reviews is not None]
+        return running_sums(np.concatenate(reviews)[self._order]) if reviews else None
+
+    def label_sums(self, kinds: Ints, kind_count: int, terms: Floats) -> Floats:
+        """Running sums over cells, by kind, of a term for each labelled score of `by_value`."""
+        starts = np.arange(0, len(self.time) * kind_count, kind_count)
+        places = np.repeat(starts, np.diff(self.by_value[1])) + kinds
+        return running_sums(np.bincount(places, terms, len(starts) * kind_count).reshape(-1, kind_count))
+
+    @cached_property
+    def weight_sums(self) -> list[Floats]:
+        """Of the labels' own weights and of their squares, by `weights.kinds_of`."""
+        labelled = self.by_value[0]
+        weights = np.ones(len(labelled.score)) if labelled.weight is None else labelled.weight
+        return [self.label_sums(kinds_of(labelled), KINDS, terms) for terms in (weights, weights**2)]
 
     @cached_property
     def in_time_order(self) -> tuple[Labelled, Ints]:

@@ -10,10 +10,20 @@ COMPARISONS = ("above", "at_least", "below", "at_most")
 
 
 class Claim(Section):
-    """What the vendor says of the detector at its threshold."""
+    """What the vendor says of the detector."""
 
     recall: Share | None = None
+    """At least this."""
     fpr: Share | None = None
+    """At most this."""
+    at: float | None = None
+    """The vendor's threshold, at which a score is a flag. Default: the detector's own flags."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.recall is None and self.fpr is None:
+            raise ValueError("a claim needs `recall`, `fpr` or both, such as {recall: 0.85, fpr: 0.01}")
+        return self
 
 
 class Entry(Section):
@@ -32,7 +42,7 @@ class Entry(Section):
     """The detector is out of use: its episodes end, and its silence is no alert."""
     scale: Literal["probability", "share"] | None = None
     """`probability` turns calibration on. `share` is a share of the text, and is never calibrated."""
-    bands: dict[Text, float | None] = {}
+    bands: dict[Text, float | None] = Field({}, max_length=50)
     """Named bands of the score, each with its lower edge; the lowest may have none."""
     claim: Claim | None = None
 
@@ -43,6 +53,10 @@ class Entry(Section):
             raise ValueError(f"{' and '.join(given)} can't both hold. Keep one")
         if given and self.direction and (self.direction == "lower") != (given[0] in ("below", "at_most")):
             raise ValueError(f"direction: {self.direction} contradicts {given[0]}. Remove one of them")
+        if len(set(self.bands.values())) < len(self.bands):
+            raise ValueError(
+                "two bands have the same lower edge. Give each its own; only the lowest may have none"
+            )
         return self
 
     @property
@@ -61,6 +75,8 @@ class Entry(Section):
         kept = ["scale", "bands"]
         if self.threshold is None and self.direction is None:
             kept += [*COMPARISONS, "direction", "claim"]
+        elif earlier.claim is not None and earlier.claim.at is not None:
+            kept.append("claim")
         unsaid = {name: getattr(earlier, name) for name in kept if name not in self.model_fields_set}
         return self.model_copy(update=unsaid)
 
