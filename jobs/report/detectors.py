@@ -1,0 +1,157 @@
+"""One detector's part of the report."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from detmon.jobs.report import wording
+from detmon.jobs.report.charts import Chart
+from detmon.jobs.report.profiles import profile_charts
+from detmon.jobs.report.tables import Line, Table, period_tables, records, slice_tables
+from detmon.jobs.report.trends import trend_charts
+from detmon.jobs.report.wording import Figure, Row
+from detmon.monitors.alerts.episodes import Episode
+from detmon.monitors.config.detectors import Entry
+from detmon.monitors.digest import Digest
+from detmon.monitors.plan import Plan
+from detmon.monitors.times import NO_TIME
+
+_MOST_CHANGES = 10
+_MOST_BANDS = 30
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much of each detector to show, so that the page stays small however many there are."""
+
+    points: int
+    rows: int
+    windows: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    setting: str
+    whole: Row
+    trends: list[list[Chart]]
+    """The charts of each of the budget's windows."""
+    profile: list[Chart]
+    facts: list[str]
+    claim: tuple[str, list[str]] | None
+    tables: list[Table]
+
+
+def whole_row(digest: Digest) -> Row:
+    return records(digest.overview.rows.iloc[:1])[0]
+
+
+def section(plan: Plan, digest: Digest, episodes: Sequence[Episode], budget: Budget) -> Section:
+    config, whole = plan.config, whole_row(digest)
+    history = [e for e in config.history(digest.detector) if e.start is None or e.start < plan.as_of]
+    firing = {(episode.slice, episode.slice_value) for episode in episodes if episode.firing}
+    return Section(
+        digest.detector,
+        _setting(history, digest),
+        whole,
+        [trend_charts(plan, digest, window, episodes, budget.points) for window in budget.windows],
+        profile_charts(digest.overview.profile, whole, history[-1], config.target_fpr),
+        _facts(digest, whole),
+        _claim(digest),
+        [
+            *slice_tables(config, digest, firing, budget.rows),
+            *period_tables(config, digest, budget.rows),
+            *_band_tables(digest),
+        ],
+    )
+
+
+def _threshold(entry: Entry) -> str:
+    if entry.threshold is None:
+        return f"no threshold; {'lower' if entry.lower else 'higher'} scores mean positive"
+    comparison, value = entry.threshold
+    return f"flags scores {'of ' * comparison.startswith('at')}{comparison.replace('_', ' ')} {value:.10g}"
+
+
+def _setting(history: list[Entry], digest: Digest) -> str:
+    sentences = [f"{_threshold(history[-1]).capitalize()}."]
+    for earlier, entry in list(zip(history, history[1:], strict=False))[-_MOST_CHANGES:]:
+        changes = ["retired"] * entry.retired + [wording.shorten(entry.note or "")]
+        changes += [f"before that, {_threshold(earlier)}"] * (_threshold(earlier) != _threshold(entry))
+        sentences.append(f"{wording.day(entry.start or 0)}: {'; '.join(filter(None, changes)) or 'changed'}.")
+    if digest.references:
+        last = digest.references[-1]
+        period = "files of its own" if last.start == NO_TIME else wording.stretch(last.start, last.end)
+        sentences.append(f"Reference: {period}.")
+    return " ".join(sentences)
+
+
+def _facts(digest: Digest, whole: Row) -> list[str]:
+    facts = []
+    if (wrong := wording.figure(whole, "wrongly_flagged")) != Figure():
+        facts.append(
+            f"Labelled or not, about {wrong.value} negatives were wrongly flagged ({wrong.interval})."
+        )
+    if (
+        upheld := wording.figure(whole, "upheld_rate", whole["upheld_flags"], whole["reviewed_flags"])
+    ).counts:
+        facts.append(
+            f"Of the flags that were picked for review, {upheld.counts} were upheld: {upheld.value} "
+            f"({upheld.interval}). They feed no other rate."
+        )
+    if delays := digest.overview.label_delays:
+        half, most = (wording.rough_duration(max(delays[share], 0)) for share in (0.5, 0.9))
+        facts.append(f"Half of the labels came within {half}, and nine in ten within {most}.")
+    return facts + _mixture(digest)
+
+
+def _mixture(digest: Digest) -> list[str]:
+    """What the newest window's scores say before any label has come."""
+    if not len(digest.curves):
+        return []
+    (row,) = records(digest.curves.iloc[[int(digest.curves["window_end"].to_numpy().argmax())]])
+    if math.isnan(row["prevalence_estimate"]):
+        return []
+    window = f"the newest {row['window']} window"
+    if row["mixture_gap"] >= 0.05 and row["mixture_p_value"] < 1e-4:
+        return [
+            f"The scores of {window} are no mix of the reference's two classes: the detector's behaviour "
+            "changed, or a new kind of text is arriving. Class balance by scores is unreliable there."
+        ]
+    estimate = wording.figure(row, "prevalence_estimate")
+    return [
+        f"By its scores alone, {window} is {estimate.value} positive ({estimate.interval}). "
+        "Positives that score just like negatives can't be seen this way."
+    ]
+
+
+def _claim(digest: Digest) -> tuple[str, list[str]] | None:
+    profile = digest.overview.profile
+    if profile.verdict is None:
+        return None
+    sentences = []
+    for row in records(profile.claims):
+        claimed = "Recall of at least" if row["metric"] == "recall" else "FPR of at most"
+        observed, low, high = (wording.percent(row[name]) for name in ("observed", "low", "high"))
+        measured = "" if math.isnan(row["observed"]) else f", measured at {observed} ({low} to {high})"
+        sentences.append(f"{claimed} {100 * row['claimed']:.6g}%: {row['verdict']}{measured}.")
+    return profile.verdict, sentences
+
+
+def _band_tables(digest: Digest) -> list[Table]:
+    lines = [
+        Line(
+            row["band"],
+            {
+                "From score": Figure("lowest" if math.isnan(row["low"]) else f"{row['low']:.10g}"),
+                "Of negatives": Figure(
+                    wording.percent(row["negative_share"]), wording.count(row["negatives"])
+                ),
+                "Of positives": Figure(
+                    wording.percent(row["positive_share"]), wording.count(row["positives"])
+                ),
+            },
+        )
+        for row in records(digest.overview.profile.bands.head(_MOST_BANDS))
+    ]
+    return [Table("By band", lines)] if lines else []

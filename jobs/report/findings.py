@@ -1,0 +1,97 @@
+"""The top of the report: what is wrong, in sentences."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from detmon.jobs.explain import names
+from detmon.jobs.report import wording
+from detmon.monitors.alerts.episodes import FIRING, OK, TOO_FEW, Episode
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.outcome import Outcome
+
+MOST_EPISODES = 200
+UNJUDGED = "unjudged"
+
+
+@dataclass(frozen=True)
+class Finding:
+    episode: Episode
+    id: str
+    link: str
+    """The drill-down's path from the report; empty if none was written."""
+
+
+@dataclass(frozen=True)
+class Status:
+    style: str
+    text: str
+
+
+def statuses(outcome: Outcome) -> dict[str, Status]:
+    """Each detector's. One that no rule could judge is never called fine."""
+    firing = Counter(episode.detector for episode in outcome.firing)
+    found = {}
+    for digest in outcome.digests:
+        states = digest.states
+        whole = set(states["state"].to_numpy()[states["slice"].to_numpy() == WHOLE]) if len(states) else set()
+        if firing[digest.detector]:
+            status = Status(FIRING, f"{firing[digest.detector]:,} firing")
+        elif outcome.plan.config.history(digest.detector)[-1].retired:
+            status = Status(UNJUDGED, "retired")
+        elif TOO_FEW in whole:
+            status = Status(UNJUDGED, "too few labels")
+        else:
+            status = Status(OK, "no alert") if len(states) else Status(UNJUDGED, "not judged")
+        found[digest.detector] = status
+    return found
+
+
+def headline(outcome: Outcome, status_of: dict[str, Status]) -> tuple[Status, str]:
+    """The verdict, and a sentence under it."""
+    if outcome.firing:
+        troubled = [name for name, status in status_of.items() if status.style == FIRING]
+        if not troubled:
+            title = "The inputs need attention"
+        elif len(status_of) == 1:
+            title = "The detector needs attention"
+        else:
+            title = f"{len(troubled):,} of {len(status_of):,} detectors need{'s' * (len(troubled) == 1)} attention"
+        count = len(outcome.firing)
+        return Status(
+            FIRING, title
+        ), f"{wording.count(count, 'alert')} {'is' if count == 1 else 'are'} firing."
+    if not outcome.digests:
+        return Status(UNJUDGED, "No scores yet"), "The records below say what became of those that were read."
+    states = Counter(outcome.states["state"].tolist())
+    if not states:
+        why = "No rule applies to these scores. Most need a reference that has ended, or a limit in alerts.rules."
+        return Status(UNJUDGED, "No alert is firing, but nothing was judged"), why
+    detail = f"{states[OK]:,} of {wording.count(states.total(), 'check')} found nothing wrong."
+    if states[TOO_FEW]:
+        detail += " The rest have too few labels to judge."
+    if not states[OK]:
+        return Status(UNJUDGED, "Too few labels to judge"), "No alert is firing, but that says little so far."
+    return Status(OK, "No alert is firing"), detail
+
+
+def findings(episodes: Sequence[Episode], drill_downs: Collection[str]) -> dict[str, list[Finding]]:
+    """By detector, the most urgent first. Past the limit, every detector's first comes before any's second."""
+    found: dict[str, list[Finding]] = {}
+    for episode in in_turns(episodes)[:MOST_EPISODES]:
+        key = names.episode_id(episode)
+        files = (f"{prefix}{key}.html" for prefix in (names.AUTOMATIC, names.BY_HAND))
+        link = next((f"{names.FOLDER}/{file}" for file in files if file in drill_downs), "")
+        found.setdefault(episode.detector, []).append(Finding(episode, key, link))
+    return found
+
+
+def in_turns(episodes: Sequence[Episode]) -> list[Episode]:
+    """Each detector's first episode, then each one's second, and so on."""
+    seen: Counter[str] = Counter()
+
+    def turn(episode: Episode) -> int:
+        seen[episode.detector] += 1
+        return seen[episode.detector]
+
+    return sorted(episodes, key=turn)

@@ -1,0 +1,80 @@
+"""report.html: one file with no script and nothing to fetch."""
+
+from collections.abc import Collection
+from functools import cache
+from importlib import resources
+
+import jinja2
+
+from detmon.jobs.report import wording
+from detmon.jobs.report.charts import GRID
+from detmon.jobs.report.detectors import Budget, section, whole_row
+from detmon.jobs.report.findings import findings, headline, statuses
+from detmon.jobs.report.privacy import shown_episodes
+from detmon.jobs.report.tables import Line, Table, cells
+from detmon.monitors.alerts.episodes import Episode
+from detmon.monitors.outcome import Outcome
+
+MOST_SECTIONS = 24
+MOST_LISTED = 300
+MOST_NOTICES = 100
+_MOST_WINDOWS = 3
+_POINTS_PER_METRIC = 6_000
+_TABLE_ROWS = 1_200
+
+
+@cache
+def templates() -> jinja2.Environment:
+    folder = resources.files(__package__) / "templates"
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, GRID=GRID)
+    environment.filters.update(shorten=wording.shorten, count=wording.count)
+    return environment
+
+
+def render(outcome: Outcome, drill_downs: Collection[str] = ()) -> str:
+    """`drill_downs` are the names of the files in explain/."""
+    config, episodes, status_of = outcome.plan.config, shown_episodes(outcome), statuses(outcome)
+    by_detector: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        by_detector.setdefault(episode.detector, []).append(episode)
+    digests = outcome.digests
+    if len(digests) > MOST_SECTIONS:
+        digests = sorted(
+            digests,
+            key=lambda d: (status_of[d.detector].style != "firing", -d.overview.rows["scored"].iloc[0]),
+        )
+    detailed = digests[:MOST_SECTIONS]
+    windows = list(config.windows.rolling)[:_MOST_WINDOWS]
+    budget = Budget(
+        points=min(_POINTS_PER_METRIC // max(len(detailed) * len(windows), 1), 360),
+        rows=min(max(_TABLE_ROWS // max(len(detailed) * len(config.slices), 1), 2), 40),
+        windows=windows,
+    )
+    firing, ended = ([e for e in episodes if e.firing == wanted] for wanted in (True, False))
+    ended.sort(key=lambda episode: -(episode.until or 0))
+    page = templates().get_template("page.html")
+    return page.render(
+        config=config,
+        as_of=outcome.plan.as_of,
+        headline=headline(outcome, status_of),
+        firing=findings(firing, drill_downs),
+        firing_count=len(firing),
+        hidden_count=len(outcome.firing) - len(firing),
+        ended=findings(ended, drill_downs),
+        ended_count=len(ended),
+        notices=outcome.notices[:MOST_NOTICES],
+        notice_count=len(outcome.notices),
+        status_of=status_of,
+        anchors={digest.detector: f"detector-{number}" for number, digest in enumerate(detailed, 1)},
+        overview=Table("Detector", [Line(d.detector, cells(whole_row(d))) for d in digests[:MOST_LISTED]]),
+        sections=[section(outcome.plan, d, by_detector.get(d.detector, []), budget) for d in detailed],
+        windows=windows,
+        records={side: outcome.ledger.counts(side) for side in ("scores", "labels")},
+    )
