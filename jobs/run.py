@@ -21,8 +21,16 @@ def as_of_time(config: Config, as_of: str | datetime | None = None) -> int:
         raise InputError(f"--as-of: {error}.") from None
 
 
-def measure(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) -> Outcome:
+def measure(config: Config, as_of: int, beam_arguments: Sequence[str] = (), rebuild: bool = False) -> Outcome:
     """Bring metrics/ up to date: from everything, or with `state` from what is new."""
+    if config.state:
+        from detmon.jobs.state.incremental import run_incremental
+
+        return run_incremental(config, as_of, beam_arguments, rebuild)
+    if rebuild:
+        raise InputError(
+            "--rebuild: this config has no `state`, so every run reads everything. Leave it out."
+        )
     from detmon.jobs.batch import run_batch
 
     return run_batch(config, as_of, beam_arguments)

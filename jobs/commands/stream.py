@@ -1,0 +1,43 @@
+"""`detmon stream`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from detmon.jobs.commands.run import BeamArguments, ConfigPath
+from detmon.monitors.errors import InputError
+
+
+def stream(
+    config_path: ConfigPath,
+    beam_arguments: BeamArguments = None,
+    json_logs: Annotated[bool, typer.Option("--json-logs", help="Log each event as a line of JSON.")] = False,
+    rebuild: Annotated[
+        bool,
+        typer.Option(
+            "--rebuild", help="Read the sources again into a new state. The old one stays until then."
+        ),
+    ] = False,
+) -> None:
+    """Follow the sources and serve /metrics until stopped: on this machine, or on the runner named."""
+    from detmon.jobs.config_file import load_config
+
+    config = load_config(config_path)
+    if beam_arguments:
+        from detmon.jobs.runners import beam_options, is_embedded
+
+        if not is_embedded(beam_options(beam_arguments)):
+            if rebuild or json_logs:
+                raise InputError(
+                    "--rebuild and --json-logs are for a stream on this machine. Leave them out."
+                )
+            from detmon.jobs.unbounded import run_unbounded
+
+            run_unbounded(config, beam_arguments)
+            return
+    from detmon.jobs.stream import run_stream
+
+    if config.state is None:
+        config = config.model_copy(update={"state": os.path.join(os.path.dirname(config_path), "state")})
+    run_stream(config, json_logs=json_logs, rebuild=rebuild, beam_arguments=beam_arguments or ())

@@ -1,0 +1,1 @@
+"""Durable state, for incremental runs and streams. docs/state.md describes the format."""

@@ -1,0 +1,58 @@
+"""Joined rows, stored as changes to blocks of one detector and one day."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from detmon.jobs.state.manifest import Block, Segment
+from detmon.jobs.state.tables import Tables, sorted_by_key
+from detmon.monitors.changes import holding
+from detmon.monitors.history import split_by_block
+from detmon.monitors.records import Bools, concat, numbers
+from detmon.monitors.times import DAY
+
+_BOOKKEEPING = ("key_high", "key_low", "removed", "version", "gain")
+
+
+def _without(table: pa.Table, *names: str) -> pa.Table:
+    return table.select([name for name in table.column_names if name not in names])
+
+
+def _removed(changes: pa.Table) -> Bools:
+    return numbers(changes, "removed", False, bool)
+
+
+def by_block(changes: pa.Table, final_before: int) -> Iterable[tuple[tuple[str, int], pa.Table]]:
+    """Changes by detector and day. Those to final rows come of a partly expired past, and are left out."""
+    if not (open_rows := numbers(changes, "time") >= final_before).all():
+        changes = changes.filter(open_rows)
+    for detector, start, part in split_by_block(changes, DAY):
+        yield (detector, start // DAY), part
+
+
+def changed(tables: Tables, block: Block, changes: pa.Table) -> Block:
+    """The block with these changes."""
+
+    def merge(merged: pa.Table, alone: bool) -> Segment:
+        keep = holding(merged)
+        if alone and "version" not in merged.column_names:  # no older change can still arrive
+            keep, merged = keep & ~_removed(merged), _without(merged, "removed")
+        return tables.write(sorted_by_key(merged if keep.all() else merged.filter(keep)))
+
+    segments = tables.append(block.segments, _without(changes, "gain"), merge)
+    if "gain" in changes.column_names:
+        gain, scored = numbers(changes, "gain"), ~np.isnan(numbers(changes, "score"))
+        return Block(segments, block.rows + int(gain.sum()), block.scores + int(gain[scored].sum()))
+    rows = rows_of(tables, segments)
+    return Block(segments, rows.num_rows, int((~np.isnan(numbers(rows, "score"))).sum()))
+
+
+def rows_of(tables: Tables, segments: Sequence[Segment]) -> pa.Table:
+    """A block's joined rows, without their keys."""
+    changes = concat(map(tables.read, segments))
+    keep = ~_removed(changes)
+    if len(segments) > 1:
+        keep &= holding(changes)
+    rows = _without(changes, *_BOOKKEEPING)
+    return rows if keep.all() else rows.filter(keep)

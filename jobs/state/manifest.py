@@ -1,0 +1,215 @@
+"""The manifest: the one file that says what a state holds.
+
+Every later release must open this format. So a field may be added, with a default, but never renamed.
+"""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from detmon.monitors.errors import InputError
+from detmon.monitors.ledger import Ledger
+from detmon.monitors.records import Side
+from detmon.monitors.times import NO_TIME
+
+FORMAT = 1
+_MOST_NOTICES = 100
+
+
+def damaged(path: str, problem: str) -> InputError:
+    return InputError(
+        f"state: {path} {problem}, so the state is damaged. "
+        "Restore the folder from a backup, or run with --rebuild to read the sources again."
+    )
+
+
+@dataclass(frozen=True)
+class Segment:
+    """An immutable file in tables/."""
+
+    name: str
+    rows: int
+    size: int
+    crc32: int
+    first: int = NO_TIME
+    last: int = NO_TIME
+    """The earliest and the latest time at which one of its records becomes known."""
+
+
+@dataclass
+class Block:
+    """One detector's joined rows of one day, as changes in order."""
+
+    segments: list[Segment] = field(default_factory=list)
+    rows: int = 0
+    scores: int = 0
+    """The rows that aren't failed calls."""
+
+
+@dataclass
+class Frozen:
+    """Measured windows whose rows have expired."""
+
+    windows: Segment
+    steps: Segment | None = None
+
+
+@dataclass
+class Detector:
+    blocks: dict[int, Block] = field(default_factory=dict)
+    """By day since 1970."""
+    expired: dict[int, int] = field(default_factory=dict)
+    """How many scores each expired day had."""
+    spans: dict[int, Frozen] = field(default_factory=dict)
+    periods: dict[str, Frozen] = field(default_factory=dict)
+
+    @property
+    def scores_by_day(self) -> dict[int, int]:
+        counts = self.expired | {day: block.scores for day, block in self.blocks.items()}
+        return {day: count for day, count in counts.items() if count}
+
+
+@dataclass
+class OwnReference:
+    """The joined rows of a reference that has files of its own."""
+
+    settings: str
+    files: str
+    label_fields: list[str]
+    rows: dict[str, Segment]
+    rejected: Segment | None = None
+
+
+@dataclass
+class Seen:
+    """How far one file has been read."""
+
+    path: str
+    salt: str
+    """Tells its rows from those of an earlier file of the same path, where they have no id."""
+    offset: int = 0
+    line: int = 0
+    mark: int = 0
+    """A checksum of the bytes before `offset`, by which the file is known again under any name."""
+    head: int = 0
+    """The same, of the first bytes alone."""
+    whole: bool = False
+    """It can only be read whole, so `offset` is its size."""
+    row_groups: int | None = None
+    """How many are read, while a whole file is under way."""
+    again: bool = False
+    """It replaced another file, whose records it may repeat."""
+    strayed: bool = False
+    """It was rotated to a name that the source's path doesn't match."""
+    size: int = -1
+    mtime: float = 0
+    """With `size`: the file as it was when nothing was left to read."""
+    gone_since: int | None = None
+
+
+@dataclass
+class Source:
+    progress: int | None = None
+    """The time of the newest known record, when nothing was last left to read."""
+    files: list[Seen] = field(default_factory=list)
+    topic: dict[str, Any] | None = None
+    lost: int = 0
+    """Offsets that the broker deleted unread."""
+    losses: list[str] = field(default_factory=list)
+    """The last few times that it did, each as a notice."""
+
+
+@dataclass
+class Manifest:
+    commit: int = 0
+    as_of: int = NO_TIME
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The parts of the config that shaped what is stored."""
+    label_fields: list[str] = field(default_factory=list)
+    joined_fields: list[str] = field(default_factory=list)
+    """The slice fields, in the order in which they broke ties in the join."""
+    ledger: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    records: dict[Side, dict[int, list[Segment]]] = field(
+        default_factory=lambda: {"scores": {}, "labels": {}}
+    )
+    """By day since 1970. Each segment is sorted by `key_high`."""
+    detectors: dict[str, Detector] = field(default_factory=dict)
+    reference: OwnReference | None = None
+    rejected: list[Segment] = field(default_factory=list)
+    final_before: int = NO_TIME
+    """Joined rows before this time can't change, as what that would take has expired."""
+    frozen_until: int = NO_TIME
+    """Windows that end by this time are frozen."""
+
+    def segments(self) -> Iterator[Segment]:
+        yield from self.rejected
+        for days in self.records.values():
+            for segments in days.values():
+                yield from segments
+        for detector in self.detectors.values():
+            for block in detector.blocks.values():
+                yield from block.segments
+            for frozen in (*detector.spans.values(), *detector.periods.values()):
+                yield from filter(None, (frozen.windows, frozen.steps))
+        if self.reference:
+            yield from filter(None, (*self.reference.rows.values(), self.reference.rejected))
+
+
+@cache
+def _adapter() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
+
+
+def encode(manifest: Manifest) -> bytes:
+    """Two lines of JSON: the format and a checksum, then what the checksum covers."""
+    body = json.dumps(_adapter().dump_python(manifest), separators=(",", ":")).encode() + b"\n"
+    return json.dumps({"format": FORMAT, "crc32": zlib.crc32(body)}).encode() + b"\n" + body
+
+
+def decode(content: bytes, path: str) -> Manifest:
+    head, _, body = content.partition(b"\n")
+    try:
+        header = json.loads(head)
+        if header["format"] > FORMAT:
+            raise InputError(
+                f"state: {path} has format {header['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade detmon, or run with --rebuild to read the sources again."
+            )
+        if header["crc32"] != zlib.crc32(body):
+            raise damaged(path, "fails its checksum")
+        return _adapter().validate_python(json.loads(body))
+    except (ValueError, KeyError, TypeError):
+        raise damaged(path, "can't be read") from None
+
+
+def ledger_to_json(ledger: Ledger) -> dict[str, Any]:
+    return {
+        "fates": sorted([*key, int(count)] for key, count in ledger.fates.items() if count),
+        "read": {source: int(count) for source, count in ledger.read.items()},
+        "rejected": {source: int(count) for source, count in ledger.rejected.items()},
+        "newest": dict(ledger.newest),
+        "fields": sorted(map(list, ledger.fields)),
+        "example_ids": dict(ledger.example_ids),
+        "example_rejections": dict(ledger.example_rejections),
+        "notices": sorted(ledger.notices)[:_MOST_NOTICES],
+    }
+
+
+def ledger_from_json(stored: dict[str, Any]) -> Ledger:
+    return Ledger(
+        fates=Counter({(side, fate): count for side, fate, count in stored.get("fates", ())}),
+        read=Counter(stored.get("read", {})),
+        rejected=Counter(stored.get("rejected", {})),
+        newest=dict(stored.get("newest", {})),
+        fields={(side, name) for side, name in stored.get("fields", ())},
+        example_ids=dict(stored.get("example_ids", {})),
+        example_rejections=dict(stored.get("example_rejections", {})),
+        notices=set(stored.get("notices", ())),
+    )

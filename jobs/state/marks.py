@@ -1,0 +1,138 @@
+"""Know a file again by its content, since names, inodes and times all change when logs are rotated."""
+
+import functools
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Collection, Iterable
+from typing import BinaryIO
+
+from detmon.jobs.read import File
+from detmon.jobs.read.files import open_file, partitions
+from detmon.jobs.state.manifest import Seen, Source
+from detmon.monitors.errors import InputError
+
+HEAD_BYTES = 1024
+_MARKED_WHOLE = 4 << 20
+_SAMPLES, _SAMPLE_BYTES = 16, 64 << 10
+
+
+def mark_of(stream: BinaryIO, length: int) -> int | None:
+    """A checksum of the first `length` bytes, or of samples if they are many. None if there are fewer."""
+    ranges = [(0, length)]
+    if length > _MARKED_WHOLE:
+        ranges = [((length - _SAMPLE_BYTES) * n // (_SAMPLES - 1), _SAMPLE_BYTES) for n in range(_SAMPLES)]
+    mark = 0
+    for start, size in ranges:
+        stream.seek(start)
+        if len(content := stream.read(size)) < size:
+            return None
+        mark = zlib.crc32(content, mark)
+    return mark
+
+
+def _continued(file: File, candidates: Iterable[Seen]) -> Seen | None:
+    """The longest of these that the file is, or is a longer form of."""
+    possible = [
+        seen for seen in candidates if (file.size == seen.offset if seen.whole else file.size >= seen.offset)
+    ]
+    if not possible:
+        return None
+    try:
+        with open_file(file.path) as stream:
+            head = stream.read(HEAD_BYTES)
+            for seen in sorted(possible, key=lambda seen: -seen.offset):
+                if (
+                    zlib.crc32(head[: seen.offset]) == seen.head
+                    and partitions(seen.path) == partitions(file.path)
+                    and mark_of(stream, seen.offset) == seen.mark
+                ):
+                    return seen
+    except InputError:  # it is gone or forbidden, which reading it will report
+        return next((seen for seen in possible if seen.path == file.path), None)
+    return None
+
+
+def _local_file(path: str) -> File | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return File(path, status.st_size, status.st_mtime) if os.path.isfile(path) else None
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _rotated(seen: Seen, taken: set[str], names_in: Callable[[str], list[str]]) -> File | None:
+    """A log may be rotated out of the source's path with its last lines unread."""
+    if not seen.offset or seen.whole or "://" in seen.path:
+        return None
+    folder, name = os.path.split(seen.path)
+    paths = (
+        os.path.join(folder, other) for other in names_in(folder) if other.startswith(name.split(".")[0])
+    )
+    files = (_local_file(path) for path in paths if path not in taken)
+    return next((file for file in files if file and _continued(file, [seen])), None)
+
+
+def recognise(
+    source: Source, listed: list[File], waiting: Collection[str], now: int, remembered_for: int
+) -> tuple[list[tuple[File, Seen]], bool]:
+    """Match the files that are there with those in `source`, which is brought up to date.
+
+    Gives the files that may hold something new, and whether `source` changed.
+    """
+    known = {seen.path: seen for seen in source.files if seen.gone_since is None}
+    files = {file.path: file for file in listed}
+    files |= {path: file for path, seen in known.items() if seen.strayed and (file := _local_file(path))}
+    left = [seen for path, seen in known.items() if path not in files]
+    todo, unknown = [], []
+    for path, file in files.items():
+        seen = known.get(path)
+        if path in waiting or (seen and (seen.size, seen.mtime) == (file.size, file.mtime)):
+            continue
+        if seen and (not seen.offset or _continued(file, [seen])):
+            todo.append((file, seen))
+        else:
+            left += [seen] if seen else []
+            unknown += [] if seen and seen.strayed else [file]
+    for seen in left:
+        seen.gone_since = now
+    gone = [seen for seen in source.files if seen.gone_since is not None and seen.offset]
+
+    def resume(file: File, seen: Seen, strayed: bool) -> None:
+        seen.path, seen.gone_since, seen.strayed, seen.size = file.path, None, strayed, -1
+        gone.remove(seen)
+        todo.append((file, seen))
+
+    new = []
+    for file in unknown:
+        if seen := _continued(file, gone):
+            resume(file, seen, False)
+        else:
+            new.append(file)
+    taken = {
+        *(file.path for file in listed),
+        *(seen.path for seen in source.files if seen.gone_since is None),
+    }
+    names_in = functools.cache(_names_in)
+    for seen in left:
+        if seen.gone_since is not None and (moved := _rotated(seen, taken, names_in)):
+            resume(moved, seen, True)
+            taken.add(moved.path)
+    displaced = {seen.path for seen in gone}
+    for file in new:
+        source.files.append(seen := Seen(file.path, uuid.uuid4().hex[:12], again=file.path in displaced))
+        todo.append((file, seen))
+    count = len(source.files)
+    source.files = [
+        seen
+        for seen in source.files
+        if seen.gone_since is None or (seen.offset and seen.gone_since > now - remembered_for)
+    ]
+    return todo, bool(left or unknown) or len(source.files) < count

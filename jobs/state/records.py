@@ -1,0 +1,106 @@
+"""Raw scores and labels, stored by day in segments sorted by key, so that an id's records are soon found."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from detmon.jobs.state.manifest import Manifest, Segment
+from detmon.jobs.state.tables import Tables, sorted_by_key
+from detmon.monitors.arrays import compact, group_order, ranges
+from detmon.monitors.keys import Words
+from detmon.monitors.records import LABELS, SCORES, Ints, Side, concat, numbers
+from detmon.monitors.times import DAY, END_OF_TIME
+
+SIDES: tuple[Side, Side] = ("scores", "labels")
+SCHEMAS = {"scores": SCORES, "labels": LABELS}
+SOURCE = "source"
+"""The column that holds the number of each record's source."""
+
+
+def segments_of(manifest: Manifest, *sides: Side) -> list[Segment]:
+    return [segment for side in sides for day in manifest.records[side].values() for segment in day]
+
+
+def by_day(records: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    if records.num_rows:
+        days = numbers(records, "time") // DAY
+        first = int(days.min())
+        present, group = compact(days - first, int(days.max()) - first + 1)
+        ordered, start = records.take(group_order(group, len(present))), 0
+        for day, size in zip(present.tolist(), np.bincount(group).tolist(), strict=True):
+            yield first + day, ordered.slice(start, size)
+            start += size
+
+
+def _moments(records: pa.Table) -> list[Ints]:
+    """When each record becomes known, and when its inline label does."""
+    times = numbers(records, "time")
+    if "label_time" not in records.column_names:
+        return [times]
+    return [times, np.maximum(times, numbers(records, "label_time", -END_OF_TIME))]
+
+
+def added(tables: Tables, segments: Sequence[Segment], records: pa.Table) -> list[Segment]:
+    """One day's segments, with these records."""
+    return tables.append(
+        segments, records, lambda merged, _: tables.write(sorted_by_key(merged), np.hstack(_moments(merged)))
+    )
+
+
+def look_up(tables: Tables, segments: Iterable[Segment], side: Side, keys: Words) -> pa.Table:
+    """Every record whose `key_high` is among `keys`, which are sorted and distinct."""
+    found = []
+    for segment in segments if len(keys) else ():
+        records = tables.read(segment)
+        high = numbers(records, "key_high")
+        start, end = int(np.searchsorted(high, keys[0])), int(np.searchsorted(high, keys[-1], "right"))
+        high = high[start:end]
+        if len(high) <= len(keys):
+            rows: Ints = np.flatnonzero(keys[np.searchsorted(keys, high)] == high)
+        else:
+            firsts = np.searchsorted(high, keys)
+            hit = high.take(firsts, mode="clip") == keys
+            rows = ranges(firsts[hit], np.searchsorted(high, keys[hit], "right") - firsts[hit])
+        if len(rows):
+            found.append(records.take(rows + start))
+    return concat(found, SCHEMAS[side])
+
+
+def maybe_due(segments: Iterable[Segment], start: int, end: int) -> list[Segment]:
+    return [segment for segment in segments if segment.first < end and segment.last >= start]
+
+
+def due_keys(tables: Tables, segments: Iterable[Segment], start: int, end: int, bounds: Words) -> Words:
+    """The keys, from `bounds[0]` up to and with `bounds[1]`, of records that become known in [start, end)."""
+    found = [np.zeros(0, np.uint64)]
+    for segment in maybe_due(segments, start, end):
+        records = tables.read(segment)
+        high = numbers(records, "key_high")
+        first, stop = np.searchsorted(high, bounds[0]), np.searchsorted(high, bounds[1], "right")
+        for times in _moments(records.slice(first, stop - first)):
+            found.append(high[first:stop][(times >= start) & (times < end)])
+    return np.concatenate(found)
+
+
+def next_due(tables: Tables, manifest: Manifest) -> int:
+    """The time of the first record that is held for being in the future."""
+    due = END_OF_TIME
+    held = maybe_due(segments_of(manifest, *SIDES), manifest.as_of, END_OF_TIME)
+    for segment in sorted(held, key=lambda segment: segment.first):
+        if segment.first >= manifest.as_of:
+            return min(due, segment.first)
+        for times in _moments(tables.read(segment)):
+            due = int(times.min(where=times >= manifest.as_of, initial=due))
+    return due
+
+
+def not_stored(tables: Tables, manifest: Manifest, side: Side, records: pa.Table) -> pa.Table:
+    """The records that have no exact copy in the state."""
+    keys = np.unique(numbers(records, "key_high"))
+    stored = look_up(tables, segments_of(manifest, side), side, keys)
+    if not stored.num_rows:
+        return records
+    repeats = concat([stored, records]).select(records.column_names).to_pandas()
+    copy = repeats.groupby(records.column_names, dropna=False, observed=True, sort=False).ngroup().to_numpy()
+    return records.filter(~np.isin(copy[stored.num_rows :], copy[: stored.num_rows]))

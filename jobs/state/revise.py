@@ -1,0 +1,112 @@
+"""From a store's joined rows to an outcome and to metrics/. Both stateful drivers revise windows here."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from detmon.jobs import metric_files, progress, storage
+from detmon.jobs.state.cache import Cache, code_stamp, stamp
+from detmon.jobs.state.store import Store
+from detmon.jobs.state.windows import DetectorWindows
+from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest
+from detmon.monitors.plan import Plan
+from detmon.monitors.series import check_detector_count
+
+T = TypeVar("T")
+
+_STAMP = b"detmon.stamp"
+_MOST_THREADS = 4
+_ROWS_IN_HAND = 12_000_000
+"""Detectors are worked on side by side only while their stored rows come to this."""
+
+
+def detectors_of(plan: Plan, store: Store, cache: Cache) -> list[DetectorWindows]:
+    check_detector_count(len(store.manifest.detectors))
+    detectors = (DetectorWindows(plan, name, store, cache) for name in sorted(store.manifest.detectors))
+    return [detector for detector in detectors if not detector.is_empty]
+
+
+def _each(work: Callable[[DetectorWindows], T], detectors: list[DetectorWindows]) -> list[T]:
+    largest = max((sum(block.rows for block in each.stored.blocks.values()) for each in detectors), default=1)
+    threads = min(os.cpu_count() or 1, _MOST_THREADS, _ROWS_IN_HAND // largest)
+    if threads < 2 or len(detectors) < 2:
+        return [work(detector) for detector in detectors]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, detectors))
+
+
+class Reviser:
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._store, self._cache = store, cache
+        self._written: dict[str, str] = {}
+
+    def digests(self, plan: Plan, fresh_overviews: bool = True) -> tuple[list[Digest], list[str]]:
+        """Every detector measured and judged, and notices."""
+        detectors, notices = detectors_of(plan, self._store, self._cache), []
+
+        def count_series(detector: DetectorWindows) -> int:
+            series: set[tuple[str, str]] = set()
+            for frame in (
+                *(part.windows for part in detector.parts()),
+                detector.overview(fresh_overviews).rows,
+            ):
+                pairs = detector.judged(frame[["slice", "slice_value"]].drop_duplicates())
+                series.update(pairs.itertuples(index=False, name=None))
+            progress.advance("measuring", 1 / len(detectors))
+            return len(series)
+
+        def judge(detector: DetectorWindows) -> Digest:
+            windows, steps, rows = [], [], 0
+            for part in detector.parts():
+                rows += len(part.windows)
+                if part.frozen and rows > MAX_ROWS_PER_DETECTOR:
+                    notices.append(
+                        f'"{detector.detector}" has over {MAX_ROWS_PER_DETECTOR:,} rows of metrics. '
+                        "The oldest stay in metrics/, but their episodes are no longer listed."
+                    )
+                    break
+                windows.append(detector.judged(part.windows) if part.frozen else part.windows)
+                if part.steps is not None:
+                    steps.append(detector.judged(part.steps) if part.frozen else part.steps)
+            history = History.of(
+                detector.detector, windows, steps, detector.references, detector.overview(False)
+            )
+            return digest(plan, history, series_count)
+
+        series_count = sum(_each(count_series, detectors))
+        progress.advance("judging")
+        return _each(judge, detectors), sorted(notices)
+
+    def write_metrics(self, plan: Plan) -> None:
+        """Rewrite the files of metrics/ whose windows changed, or that are missing."""
+        folder = storage.join(plan.config.output, "metrics")
+        present = set(storage.names_in(folder))
+
+        def write(detector: DetectorWindows) -> Iterable[str]:
+            names = []
+            for part in detector.parts():
+                if len(part.windows):
+                    names.append(name := metric_files.file_name(detector.detector, part.name))
+                    path, wanted = storage.join(folder, name), stamp(part.stamp, code_stamp())
+                    if name not in present or (self._written.get(path) or _stamp_in(path)) != wanted:
+                        table = metric_files.to_table(part.windows)
+                        metric_files.write(path, table.replace_schema_metadata({_STAMP: wanted}))
+                    self._written[path] = wanted
+            return names
+
+        written = _each(write, detectors_of(plan, self._store, self._cache))
+        metric_files.keep_only(folder, {name for names in written for name in names})
+
+
+def _stamp_in(path: str) -> str | None:
+    with contextlib.suppress(OSError, pa.ArrowException):
+        local = storage.is_local(path)
+        schema = pq.read_schema(storage.absolute(path) if local else io.BytesIO(storage.read(path)))
+        return str((schema.metadata or {}).get(_STAMP, b"").decode())
+    return None

@@ -1,0 +1,99 @@
+"""A state folder: tables, and a manifest whose replacement is the commit."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+
+from detmon.jobs import storage
+from detmon.jobs.state.manifest import Manifest, damaged, decode, encode
+from detmon.jobs.state.tables import Tables, write_durably, writing
+from detmon.monitors.errors import InputError
+
+
+class Store:
+    """Changes to `manifest` count only once committed. `load` forgets them."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = storage.absolute(folder)
+        self.tables = Tables(storage.join(self.folder, "tables"))
+        self.manifest = Manifest()
+        self._path = storage.join(self.folder, "manifest.jsonl")
+        self._spared: set[str] = set()
+
+    def load(self) -> None:
+        self._spared = set()
+        if storage.exists(self._path):
+            self.manifest = decode(storage.read(self._path), self._path)
+        elif self.tables.names():
+            raise damaged(self._path, "is missing")
+        else:
+            # With a manifest from the start, tables without one are a sure sign of damage.
+            self.manifest = Manifest()
+            write_durably(self._path, encode(self.manifest))
+
+    def check(self) -> None:
+        self.tables.check(list(self.manifest.segments()))
+
+    def start_anew(self) -> None:
+        """Work on an empty manifest. Whatever is on disk, even if damaged, stays until the next commit."""
+        try:
+            self.load()
+            self.sweep()
+        except InputError:
+            pass
+        self.manifest, self._spared = Manifest(), set(self.tables.names())
+
+    def commit(self) -> None:
+        self.manifest.commit += 1
+        self._sync(self.tables.folder)
+        write_durably(self._path, encode(self.manifest))
+        self._sync(self.folder)
+        self._spared = set()
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Remove the tables that nothing names. `manifest` must be committed, or be a new one."""
+        self.tables.keep_only({segment.name for segment in self.manifest.segments()} | self._spared)
+
+    def _sync(self, folder: str) -> None:
+        if storage.is_local(folder) and os.path.isdir(folder):
+            with writing(folder):
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Be the only writer. The system frees the lock when the process ends, however it ends."""
+    import fcntl
+
+    if not storage.is_local(folder):
+        raise InputError(
+            f"state: {folder} is not a local folder. State needs a file lock and atomic renames, which "
+            "object storage lacks. Name a folder on a disk or a persistent volume; `output` may stay remote."
+        )
+    folder = storage.absolute(folder)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = os.open(os.path.join(folder, "lock"), os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise InputError(f"state: can't write to {folder}: {error.strerror}. Name another folder.") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(descriptor, 200).decode(errors="replace").strip() or "another process"
+            raise InputError(
+                f"state: {folder} is in use by {holder}. A state has one writer at a time: "
+                "wait for that one, stop it, or give this monitor a `state` of its own."
+            ) from None
+        with contextlib.suppress(OSError):  # on a full disk the lock holds all the same
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,55 @@
+"""Read a Kafka topic on from the offsets that a state holds."""
+
+from collections.abc import Iterator
+
+from detmon.jobs.kafka import Position, Survey, TopicReader
+from detmon.jobs.read import Parsed
+from detmon.jobs.state.feed import Feed
+from detmon.jobs.state.manifest import Source
+from detmon.monitors.config import Config
+from detmon.monitors.records import Side
+
+_OFFSETS_AT_ONCE = 250_000
+
+
+def _position(source: Source) -> Position:
+    return Position.from_json(source.topic) if source.topic else Position()
+
+
+class TopicFeed(Feed):
+    def __init__(self, config: Config, side: Side, index: int) -> None:
+        super().__init__(config, side, index)
+        self._reader = TopicReader(config, side, index)
+        self._until: Survey | None = None
+        self._decoder_checked = False
+
+    def survey(self, source: Source, now: int) -> None:
+        self.moved, self.drained, self._until = False, False, None
+        if not self._decoder_checked:
+            self._reader.check_decoder()
+            self._decoder_checked = True
+        survey, position = self._reader.survey(), _position(source)
+        starts, losses = self._reader.resume(position, survey)
+        self.lag = sum(max(bounds.end - starts[key], 0) for key, bounds in survey.partitions.items())
+        if self.lag or losses or position != Position(survey.topic_id, starts):
+            self._until = survey
+        self.drained = self._until is None
+
+    def read(self, source: Source) -> Iterator[Parsed | None]:
+        while self._until and not self.drained:
+            increment = self._reader.poll(_position(source), _OFFSETS_AT_ONCE, self._until)
+            yield from (batch.parsed for batch in increment.batches)
+            source.topic, self.moved = increment.position.to_json(), True
+            for loss in increment.losses:
+                source.lost += loss.count
+                source.losses = [*source.losses[-9:], loss.message]
+            self.lag = sum(increment.lag.values())
+            self.drained = not self.lag
+            yield None
+
+    def committed(self, source: Source) -> None:
+        warning = self._reader.mirror(_position(source))
+        self.notices = [warning] if warning else []
+
+    def close(self) -> None:
+        self._reader.close()
