@@ -7,14 +7,16 @@ moved into place, so a failed run leaves earlier output as it was.
 import contextlib
 import os
 import pickle
-import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 
 from detmon.jobs import metric_files, storage
+from detmon.jobs.parcels import scratch_space
 from detmon.jobs.runners import beam_options, is_embedded, new_pipeline, run_pipeline
 from detmon.jobs.transforms.digest import DigestDetectors
 from detmon.jobs.transforms.join import JoinLabels
@@ -28,7 +30,8 @@ from detmon.monitors.errors import InputError
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.outcome import Outcome, conclude
 from detmon.monitors.plan import Plan
-from detmon.monitors.times import END_OF_TIME
+
+_ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def run_batch(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) -> Outcome:
@@ -37,11 +40,7 @@ def run_batch(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) ->
     beam.io.filesystems.FileSystems.set_options(options)
     inputs = list_inputs(config)
     with _staging(config.output) as staging, contextlib.ExitStack() as stack:
-        scratch = (
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="detmon-", ignore_cleanup_errors=True))
-            if is_embedded(options)
-            else None
-        )
+        scratch = stack.enter_context(scratch_space()) if is_embedded(options) else None
         layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
         pipeline = new_pipeline(options)
         _build(pipeline, config, as_of, layout, inputs, staging)
@@ -56,15 +55,10 @@ def _build(
 ) -> None:
     records = pipeline | "Read" >> ReadRecords(config, as_of, layout, inputs)
     _ = records.rejected | "WriteRejected" >> beam.Map(_write_rejected, staging, "a")
-    reference = None
-    if config.reference.scores:
-        own = config.for_reference()
-        own_records = pipeline | "ReadReference" >> ReadRecords(own, END_OF_TIME, layout)
-        _ = own_records.rejected | "WriteRejectedReference" >> beam.Map(_write_rejected, staging, "b")
-        reference = own_records | "JoinReference" >> JoinLabels(own, END_OF_TIME, layout, need_slices=False)
-    measured = (
-        records | "Join" >> JoinLabels(config, as_of, layout) | "Measure" >> MeasureWindows(layout, reference)
-    )
+    joined = records | "Join" >> JoinLabels(config, as_of, layout)
+    measured = joined | "Measure" >> MeasureWindows(config, layout)
+    for rejected in measured.rejected:
+        _ = rejected | "WriteRejectedReference" >> beam.Map(_write_rejected, staging, "b")
     _ = measured | "WriteMetrics" >> WriteMetrics(storage.join(staging, "metrics"))
     digests = beam.pvalue.AsIter(measured | "Digest" >> DigestDetectors())
     _ = measured.plan | "Conclude" >> beam.Map(
@@ -94,12 +88,21 @@ def _staging(output: str) -> Iterator[str]:
         raise InputError(
             f"output: can't write to {output}: {error.strerror or error}. Name another folder."
         ) from None
+    _remove_abandoned(output)
     try:
         yield staging
     finally:
         storage.remove_folder(staging)
         if is_new and not os.listdir(output):
             os.rmdir(output)
+
+
+def _remove_abandoned(output: str) -> None:
+    """Staging folders of runs that were killed. A recent one may belong to a run that is still going."""
+    for folder in Path(output).glob(".staging-*") if storage.is_local(output) else ():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                storage.remove_folder(str(folder))
 
 
 def _move_into_place(staging: str, output: str) -> None:

@@ -1,5 +1,6 @@
 """The `detmon` command, and its exit statuses."""
 
+import gc
 import importlib
 import importlib.util
 import logging
@@ -10,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from detmon.jobs import process
 from detmon.monitors.errors import InputError, RunError
 
 COMMANDS = (
@@ -74,7 +76,7 @@ def main() -> None:
         logging.basicConfig(level=logging.INFO)
     else:
         _quiet_beam()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the stages bring their own threads
+    process.tune()
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that scratch files are removed
@@ -87,3 +89,5 @@ def main() -> None:
             _fail(str(error), 2 if isinstance(error, InputError) else 1)
         cause = str(error).strip().splitlines()[-1:] or [""]
         _fail(f"The run failed: {type(error).__name__}: {cause[0]}\nSet DETMON_DEBUG=1 for the details.", 1)
+    finally:
+        gc.freeze()  # or Python would sweep every object of Beam and pandas before it exits

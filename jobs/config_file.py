@@ -161,7 +161,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
-    """The keys allowed at a place in the model. A slice may be written as its only column, so has both sets."""
+    """The keys allowed at a place. A slice may be written as its only column, so it has both sets."""
     levels: list[dict[str, Any]] = [_fields_of([model])]
     for step in place:
         if inner := list(_models_in(levels[-1].get(str(step)))):

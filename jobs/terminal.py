@@ -8,12 +8,15 @@ from typing import Any
 
 from detmon.jobs import progress
 from detmon.jobs.printable import printable
+from detmon.monitors.alerts.episodes import TOO_FEW
 from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
 from detmon.monitors.outcome import Outcome
 from detmon.monitors.times import NO_TIME, format_time
 
 MOST_VALUES_SHOWN = 8
+MOST_ALERTS_SHOWN = 20
 _STAGES = {
     "reading": (0, 35),
     "joining": (35, 25),
@@ -58,22 +61,38 @@ def show_outcome(outcome: Outcome) -> None:
             + ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count or fate == "read")
         )
     for digest in outcome.digests:
-        (_show_table if sys.stdout.isatty() else _show_lines)(digest, outcome.plan.config.report.min_count)
+        (_show_table if sys.stdout.isatty() else _show_lines)(digest, outcome.plan.config)
     print()
     for notice in outcome.notices:
         print(printable(f"Notice: {notice}"))
+    _show_alerts(outcome)
     print(printable(f"Wrote {outcome.plan.config.output}, as of {_minute(outcome.plan.as_of)}."))
+
+
+def _show_alerts(outcome: Outcome) -> None:
+    firing = outcome.firing
+    for episode in firing[:MOST_ALERTS_SHOWN]:
+        print(printable(f"Firing ({episode.severity}, {episode.rule}): {episode.message}"))
+    if len(firing) > MOST_ALERTS_SHOWN:
+        print(f"{len(firing) - MOST_ALERTS_SHOWN:,} more are firing: see alerts.parquet.")
+    states = outcome.states["state"]
+    print(
+        f"Alerts: {len(firing):,} firing, {len(outcome.episodes) - len(firing):,} ended. Of {len(states):,} "
+        f"checks of a rule on a series, {(states == TOO_FEW).sum():,} have too few labels to judge."
+    )
 
 
 def _minute(time: int) -> str:
     return format_time(time)[:16].replace("T", " ") + " UTC"
 
 
-def _title(digest: Digest) -> str:
+def _title(digest: Digest, config: Config) -> str:
     whole = digest.overview.rows.iloc[0]
-    if whole["window_start"] == NO_TIME:
-        return f"{digest.detector}, over everything"
-    return f"{digest.detector}, from {_minute(whole['window_start'])} to {_minute(whole['window_end'])}"
+    stretch = "over everything"
+    if whole["window_start"] != NO_TIME:
+        stretch = f"{_minute(whole['window_start']).removesuffix(' UTC')} to {_minute(whole['window_end'])}"
+    weighted = ", rates weighted" if config.sampling in ("by_flag", "weighted") else ""
+    return printable(f"{digest.detector}, {stretch}{weighted}")
 
 
 def _shown(digest: Digest, min_count: int) -> tuple[list[Mapping[str, Any]], str]:
@@ -83,9 +102,12 @@ def _shown(digest: Digest, min_count: int) -> tuple[list[Mapping[str, Any]], str
     order = large.groupby("slice", sort=False)["scored"].rank(method="first", ascending=False)
     shown = large[order <= MOST_VALUES_SHOWN]
     hidden = len(rows) - len(shown)
-    return shown.to_dict(
-        "records"
-    ), f"{hidden:,} smaller slice values are only in metrics/." if hidden else ""
+    notes = [f"{hidden:,} smaller slice values are only in metrics/."] if hidden else []
+    if (whole := rows.iloc[0])["reviewed_flags"] > 0:
+        notes.append(
+            f"Of {whole['reviewed_flags']:,.0f} reviewed flags, {whole['upheld_flags']:,.0f} were upheld."
+        )
+    return shown.to_dict("records"), " ".join(notes)
 
 
 def _name(row: Mapping[str, Any]) -> str:
@@ -106,17 +128,18 @@ def _cells(row: Mapping[str, Any]) -> dict[str, list[str]]:
         if not math.isnan(row[name]):
             digits = 2 if row[f"{name}_high"] < 0.1 else 1
             interval = f"{100 * row[f'{name}_low']:.{digits}f}-{row[f'{name}_high']:.{digits}%}"
+            unseen = row[name] == 0 and name != "precision"  # no errors seen is not no errors
             cells[title] = [
-                f"{row[name]:.2%}",
+                f"<{row[f'{name}_high']:.{digits}%}" if unseen else f"{row[name]:.2%}",
                 interval,
                 f"{row[hits]:,.0f}/{sum(row[n] for n in trials):,.0f}",
             ]
     return cells
 
 
-def _show_lines(digest: Digest, min_count: int) -> None:
-    rows, note = _shown(digest, min_count)
-    print(f"\n{printable(_title(digest))} (95% intervals)")
+def _show_lines(digest: Digest, config: Config) -> None:
+    rows, note = _shown(digest, config.report.min_count)
+    print(f"\n{_title(digest, config)} (95% intervals)")
     for row in rows:
         cells = [
             f"{title} {value}" + (f" ({', '.join(details)})" if details else "")
@@ -127,15 +150,15 @@ def _show_lines(digest: Digest, min_count: int) -> None:
         print(f"  {note}")
 
 
-def _show_table(digest: Digest, min_count: int) -> None:
+def _show_table(digest: Digest, config: Config) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    rows, note = _shown(digest, min_count)
+    rows, note = _shown(digest, config.report.min_count)
     console = Console(highlight=False)
-    title = Text(f"\n{printable(_title(digest))}", "bold") + Text(" (95% intervals, counts)", "not bold dim")
+    title = Text(f"\n{_title(digest, config)}", "bold") + Text(" (95% intervals, counts)", "not bold dim")
     table = Table(
         title=title, caption=note, box=box.SIMPLE_HEAD, title_justify="left", caption_justify="left"
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detmon.monitors.records import Bools, Ints
+from detmon.monitors.records import Bools, Floats, Ints
 
 
 def run_starts(*columns: NDArray[Any]) -> Bools:
@@ -26,12 +26,43 @@ def group_order(codes: Ints, count: int) -> Ints:
     return np.argsort(codes.astype(np.min_scalar_type(count), copy=False), kind="stable")
 
 
+def order_by_prefix(keys: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
+    """The order of keys by their high bits, and those bits in that order. `keys` is overwritten.
+
+    Each row's number takes the place of its key's low bits, as a sort is thrice as fast as an argsort.
+    """
+    low_bits = np.uint64((1 << len(keys).bit_length()) - 1)
+    keys &= ~low_bits
+    keys |= np.arange(len(keys), dtype=np.uint64)
+    keys.sort()
+    order = keys & low_bits
+    keys ^= order
+    return order.view(np.int64), keys
+
+
+def falling_order(scores: Floats) -> tuple[Ints, Floats]:
+    """The order of scores from the highest down, and the scores in that order.
+
+    >>> falling_order(np.array([0.5, -2.0, 1.0, 1.0 + 2**-52]))[0].tolist()
+    [3, 2, 0, 1]
+    """
+    bits = scores.view(np.int64)
+    keys = ~bits >> 63  # the bits of a float, with a positive one's turned over, rise as it falls
+    keys &= 2**63 - 1
+    keys ^= bits
+    order, _ = order_by_prefix(keys.view(np.uint64))
+    ordered = scores.take(order)
+    if (ordered[1:] > ordered[:-1]).any():  # scores that differ only in their last bits
+        mended = np.argsort(-ordered, kind="stable")
+        return order.take(mended), ordered.take(mended)
+    return order, ordered
+
+
 def compact(codes: Ints, count: int) -> tuple[Ints, Ints]:
     """The distinct codes, all below `count`, and each row's index among them."""
     if count > 4 * len(codes) + 1024:
         return np.unique(codes, return_inverse=True)
-    present = np.zeros(count, bool)
-    present[codes] = True
+    present = np.bincount(codes, minlength=count) > 0
     distinct = np.flatnonzero(present)
     return distinct, codes if len(distinct) == count else (np.cumsum(present) - 1).take(codes)
 

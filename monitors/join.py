@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from detmon.monitors.arrays import run_starts
+from detmon.monitors.arrays import order_by_prefix, run_starts
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import NONE, UNKNOWN, Bools, Ints, Side, numbers, text_column, texts
@@ -65,9 +65,11 @@ def join(plan: Plan, scores: pa.Table, labels: pa.Table) -> tuple[pa.Table, Ledg
 def _number_ids(scores: pa.Table, labels: pa.Table) -> tuple[Ints, Ints, int]:
     """Number the distinct keys of both sides from zero."""
     high, low = (np.concatenate([numbers(scores, n), numbers(labels, n)]) for n in ("key_high", "key_low"))
-    order = np.argsort(high)
-    starts = run_starts(high.take(order))
-    if (run_starts(low.take(order)) & ~starts).any():  # two ids share the high half of a key
+    order, prefixes = order_by_prefix(low.copy())
+    starts = run_starts(prefixes)
+    repeats = np.flatnonzero(~starts)
+    these, before = order.take(repeats), order.take(repeats - 1)
+    if any((half.take(these) != half.take(before)).any() for half in (high, low)):  # a shared prefix: rare
         order = np.lexsort((low, high))
         starts = run_starts(high[order], low[order])
     ids = np.empty(len(order), np.int64)
@@ -82,6 +84,8 @@ def _slice_codes(plan: Plan, table: pa.Table, side: Side) -> list[Ints]:
 
 def _duplicates(plan: Plan, scores: pa.Table, ids: Ints, failed: Bools) -> Bools:
     duplicate = np.zeros(len(ids), bool)
+    if np.bincount(ids).max(initial=0) <= 1:
+        return duplicate
     detectors, names = texts(scores, "detector")
     groups = (ids * len(names) + detectors) * 2 + failed
     ordered = np.sort(groups)
@@ -172,7 +176,7 @@ class _Matcher:
 
     def _one_per_moment(self, rows: Ints) -> tuple[Ints, Ints]:
         """One label per id and time, in that order, with NONE for a value where they disagree."""
-        rows = rows[np.argsort(self.label_ids[rows])]
+        rows = np.sort(self.label_ids[rows] << 32 | rows) & 0xFFFF_FFFF  # by id, quicker than an argsort
         times, values = numbers(self.labels, "time"), numbers(self.labels, "label")
         first = run_starts(self.label_ids[rows])
         shared = ~(first & np.append(first[1:], True))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detmon.monitors.arrays import ratio, run_starts
+from detmon.monitors.arrays import falling_order, ratio, run_starts
 from detmon.monitors.records import Bools, Floats, Ints
 
 NAMES = ("auc", "auc_se", "average_precision", "recall_at_fpr", "separation")
@@ -51,8 +51,8 @@ def rank(
     array([0.75])
     """
     results = np.full((len(NAMES), len(lo)), np.nan)
-    before = np.concatenate([[0], np.cumsum(positive)])
-    positives = before[hi] - before[lo]
+    places = np.flatnonzero(positive)
+    positives = np.searchsorted(places, hi) - np.searchsorted(places, lo)
     sizes = np.stack([positives, hi - lo - positives]).astype(float)
     fresh = run_starts(lo, hi, *(() if weights.factors is None else weights.factors.T))
     wanted = np.flatnonzero(fresh & (sizes > 0).all(axis=0))
@@ -83,21 +83,25 @@ def _columns(scores: Floats, positive: Bools) -> tuple[Ints, tuple[int, int]]:
     The kinds are: negatives between this level and the one above, positives at it, and, if there are any,
     negatives tied with it. One last level lies below every score.
     """
-    order = np.argsort(-scores)
-    ordered, is_positive = scores.take(order), positive.take(order)
-    starts = run_starts(ordered)
-    if starts.all():
-        at_level, passed = is_positive, np.cumsum(is_positive)
-    else:
-        runs = np.cumsum(starts) - 1
-        is_level = np.zeros(runs[-1] + 1, bool)
-        is_level[runs[is_positive]] = True
-        at_level, passed = is_level.take(runs), np.cumsum(is_level).take(runs)
-    levels = int(passed[-1]) + 1
-    tied = at_level & ~is_positive
+    order, ordered = falling_order(scores)
+    is_positive = positive.take(order)
+    places = np.flatnonzero(is_positive)
+    bounds = np.stack([places, places + 1], axis=1)
+    if (ordered[1:] == ordered[:-1]).any():
+        rising, at = -ordered, -ordered[places]
+        at = at[run_starts(at)]
+        bounds = np.stack([np.searchsorted(rising, at, side) for side in ("left", "right")], axis=1)
+    levels = len(bounds) + 1
+    lengths = np.diff(bounds.reshape(-1), prepend=0, append=len(order))
+    tied = bool(lengths[1::2].sum() > len(places))
+    # In order, the rows fall in runs: above the first level, at it, above the second, and so on.
+    runs = np.arange(len(lengths))
+    in_order = np.repeat(runs // 2 + runs % 2 * (_TIED if tied else _POSITIVES) * levels, lengths)
+    if tied:
+        in_order[places] -= (_TIED - _POSITIVES) * levels
     columns = np.empty(len(order), np.intp)
-    columns[order] = (at_level.view(np.int8) + tied).astype(np.intp) * levels + passed - at_level
-    return columns, (2 + int(tied.any()), levels)
+    columns[order] = in_order
+    return columns, (2 + tied, levels)
 
 
 def _weighted_counts(

@@ -1,5 +1,7 @@
 """Which value of a slice each row has. A series is one detector's rows with one value of one slice."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
@@ -48,6 +50,13 @@ def check_limits(config: Config, records: pa.Table) -> None:
     check_detector_count(distinct("detector"))
     for field, part in config.parts.items():
         check_value_count(part.column, distinct(field))
+
+
+def most_series(config: Config, rows: pa.Table) -> int:
+    """A cheap upper bound on how many series a detector can have in these rows."""
+    sizes = {field: len(texts(rows.slice(0, 1), field)[1]) for field in config.parts}
+    values = (math.prod(sizes[part.field] for part in piece.columns) for piece in config.slices)
+    return 1 + sum(min(count, MAX_SLICE_VALUES) for count in values)
 
 
 def values_of(piece: Slice | None, rows: pa.Table) -> tuple[Ints, list[str]]:

@@ -17,6 +17,9 @@ def run(
     config_path: ConfigPath,
     beam_arguments: BeamArguments = None,
     as_of: AsOf = None,
+    fail_on_alert: Annotated[
+        bool, typer.Option("--fail-on-alert", help="Exit with status 3 if an alert is firing.")
+    ] = False,
     rebuild: Annotated[
         bool,
         typer.Option(
@@ -36,3 +39,5 @@ def run(
         progress.advance("writing")
         publish(outcome)
     terminal.show_outcome(outcome)
+    if fail_on_alert and outcome.firing:
+        raise typer.Exit(3)

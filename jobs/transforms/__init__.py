@@ -2,7 +2,7 @@
 
 from detmon.jobs.transforms.join import Joined, JoinLabels
 from detmon.jobs.transforms.measure import Measured, MeasureWindows
-from detmon.jobs.transforms.read import ReadRecords, Records
+from detmon.jobs.transforms.read import ReadRecords, Records, ValidateRecords
 from detmon.jobs.transforms.write import MetricTables, WriteMetrics
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "MetricTables",
     "ReadRecords",
     "Records",
+    "ValidateRecords",
     "WriteMetrics",
 ]

@@ -9,7 +9,7 @@ from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.read import Records
-from detmon.jobs.transforms.stage import Stage
+from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
 from detmon.monitors.checks import check_rejected, check_slice_columns
 from detmon.monitors.config import Config
 from detmon.monitors.history import scores_by_day, split_by_block
@@ -17,6 +17,7 @@ from detmon.monitors.join import join
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import LABELS, SCORES, concat
+from detmon.monitors.series import most_series
 
 
 class Joined(NamedTuple):
@@ -25,7 +26,7 @@ class Joined(NamedTuple):
     blocks: Any
     """((detector, start of block), parcel)."""
     census: Any
-    """(detector, scores by day), in parts that add up."""
+    """For each bucket: its scores by detector and day, and a bound on its series."""
     plan: Any
     """One element."""
     ledgers: Any
@@ -39,7 +40,7 @@ class _JoinBucket(beam.DoFn):
     def process(self, bucket: tuple[int, Iterable[tuple[str, bytes]]], plan: Plan) -> Iterator[Any]:
         parcels = list(bucket[1])
         scores, labels = (
-            concat((unpack_table(parcel) for side, parcel in parcels if side == wanted), schema)
+            concat((unpack_table(parcel, release=True) for side, parcel in parcels if side == wanted), schema)
             for wanted, schema in (("scores", SCORES), ("labels", LABELS))
         )
         rows, ledger = join(plan, scores, labels)
@@ -49,7 +50,7 @@ class _JoinBucket(beam.DoFn):
         ):
             yield (detector, start), self.layout.packer.table(block)
             census.setdefault(detector, {}).update(scores_by_day(block))
-        yield beam.pvalue.TaggedOutput("census", census)
+        yield beam.pvalue.TaggedOutput("census", (census, most_series(plan.config, rows)))
         yield beam.pvalue.TaggedOutput("ledgers", ledger)
         progress.advance("joining", 1 / self.layout.buckets)
 
@@ -70,10 +71,10 @@ class JoinLabels(Stage):
     """
 
     def __init__(
-        self, config: Config, as_of: int, layout: Layout | None = None, need_slices: bool = True
+        self, config: Config, as_of: AsOf, layout: Layout | None = None, need_slices: bool = True
     ) -> None:
         super().__init__()
-        self._checks, self._layout = (config, as_of, need_slices), layout or Layout()
+        self._checks, self._layout = (config, microseconds(config, as_of), need_slices), layout or Layout()
 
     def expand(self, records: Records) -> Joined:
         plan = (

@@ -6,21 +6,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import pandas as pd
 
 from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table, unpack_value
-from detmon.jobs.transforms.join import Joined
+from detmon.jobs.transforms.join import Joined, JoinLabels
 from detmon.jobs.transforms.layout import Layout
+from detmon.jobs.transforms.read import ReadRecords
 from detmon.jobs.transforms.stage import Stage
 from detmon.monitors import history
+from detmon.monitors.config import Config
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import concat
 from detmon.monitors.reference import Reference, build_reference, edges_for
 from detmon.monitors.series import check_detector_count
 from detmon.monitors.tally import Tally, tally
-from detmon.monitors.times import DAY, NO_TIME
-from detmon.monitors.windows import span_length, spans_touched
+from detmon.monitors.times import DAY, END_OF_TIME, NO_TIME
+from detmon.monitors.windows import Spans
 
 Block = tuple[tuple[str, int], bytes]
 Task = tuple[str, str, int]
@@ -28,7 +31,7 @@ Task = tuple[str, str, int]
 
 
 class Measured(NamedTuple):
-    """What measuring gives: four PCollections."""
+    """What measuring gives: PCollections."""
 
     parts: Any
     """`Part`s."""
@@ -36,6 +39,8 @@ class Measured(NamedTuple):
     """(detector, parcel of a Reference)."""
     plan: Any
     ledgers: Any
+    rejected: tuple[Any, ...] = ()
+    """That of the `Records` of a reference with files of its own, if there is one."""
 
 
 class Part(NamedTuple):
@@ -54,12 +59,15 @@ class _Calendar:
     plan: Plan
     periods: dict[str, list[tuple[int, int]]]
     overview_starts: dict[str, int]
+    spans: dict[str, Spans]
     scores: int
 
 
-def _calendar(plan: Plan, censuses: Iterable[dict[str, dict[int, int]]]) -> _Calendar:
+def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], int]]) -> _Calendar:
     days: dict[str, Counter[int]] = defaultdict(Counter)
-    for census in censuses:
+    series = 1
+    for census, bound in censuses:
+        series = max(series, bound)
         for detector, counts in census.items():
             days[detector].update(counts)
     check_detector_count(len(days))
@@ -68,6 +76,10 @@ def _calendar(plan: Plan, censuses: Iterable[dict[str, dict[int, int]]]) -> _Cal
         {detector: reference_periods(plan.config, detector, counts) for detector, counts in days.items()},
         {
             detector: history.overview_start(plan, max(counts, default=NO_TIME // DAY))
+            for detector, counts in days.items()
+        },
+        {
+            detector: Spans.for_traffic(plan.config.windows, counts, series)
             for detector, counts in days.items()
         },
         sum(counts.total() for counts in days.values()),
@@ -115,13 +127,13 @@ class _Tally(_WithReferences):
     ) -> Iterator[tuple[Task, bytes]]:
         (detector, start), parcels = block
         plan, windows, end = calendar.plan, calendar.plan.config.windows, start + self.layout.block
-        rows = concat(map(unpack_table, parcels))
+        # The references, which read these parcels too, are done: they are a side input here.
+        rows = concat(unpack_table(parcel, release=True) for parcel in parcels)
         edges = edges_for(plan, self.references(detector, references), start, end)
         tallied = tally(plan, detector, rows, edges)
         parcel = self.layout.packer.value(tallied)
-        for span in (
-            spans_touched(windows, tallied.start, tallied.end, plan.last_end) if windows.rolling else ()
-        ):
+        spans = calendar.spans[detector].touched(windows, tallied.start, tallied.end, plan.last_end)
+        for span in spans if windows.rolling else ():
             yield (detector, "span", span), parcel
         for number, period in enumerate(windows.periods):
             if period.start < tallied.end and tallied.start < period.end:
@@ -140,8 +152,7 @@ class _Measure(_WithReferences):
         tallies: list[Tally] = [unpack_value(parcel) for parcel in parcels]
         inputs = plan, detector, tallies, self.references(detector, references)
         if kind == "span":
-            length = span_length(plan.config.windows)
-            windows, steps = history.measure_rolling(*inputs, number * length + 1, (number + 1) * length)
+            windows, steps = history.measure_rolling(*inputs, *calendar.spans[detector].ends(number))
             part = Part(detector, f"span{number}", pack(windows), pack(steps))
         elif kind == "period":
             windows = history.measure_period(*inputs, plan.config.windows.periods[number].name)
@@ -156,21 +167,25 @@ class _Measure(_WithReferences):
                 None,
                 pack(overview),
             )
-        series = windows[["slice", "slice_value"]].drop_duplicates().itertuples(index=False, name=None)
-        yield part._replace(series=frozenset(series))
+        yield part._replace(series=_series_in(windows))
         scores = sum(tallied.scored for tallied in tallies)
         progress.advance("measuring", 0.25 * scores / max(calendar.scores, 1))
+
+
+def _series_in(windows: pd.DataFrame) -> frozenset[tuple[str, str]]:
+    names = windows[["slice", "slice_value"]].drop_duplicates()
+    return frozenset(names.itertuples(index=False, name=None))
 
 
 class MeasureWindows(Stage):
     """Measure every window. Applied to `Joined`, it gives `Measured`.
 
-    `reference` is the `Joined` of the reference's own files, if the config gives it any.
+    If the config gives the reference files of its own, it reads them.
     """
 
-    def __init__(self, layout: Layout | None = None, reference: Joined | None = None) -> None:
+    def __init__(self, config: Config, layout: Layout | None = None) -> None:
         super().__init__()
-        self._layout, self._reference = layout or Layout(), reference
+        self._config, self._layout = config, layout or Layout()
 
     def expand(self, joined: Joined) -> Measured:
         layout, singleton = self._layout, beam.pvalue.AsSingleton
@@ -183,12 +198,17 @@ class MeasureWindows(Stage):
             | "ByReference" >> beam.GroupByKey()
             | "References" >> beam.FlatMap(_reference, layout, singleton(joined.plan))
         )
-        if self._reference:
+        rejected: tuple[Any, ...] = ()
+        if self._config.reference.scores:
+            config = self._config.for_reference()
+            records = joined.plan.pipeline | "ReadReference" >> ReadRecords(config, END_OF_TIME, layout)
+            files = records | "JoinReference" >> JoinLabels(config, END_OF_TIME, layout, need_slices=False)
+            rejected = (records.rejected,)
             own = (
-                self._reference.blocks
+                files.blocks
                 | "ToOwnReference" >> beam.MapTuple(lambda key, parcel: ((key[0], *OWN_FILES), parcel))
                 | "ByOwnReference" >> beam.GroupByKey()
-                | "OwnReferences" >> beam.FlatMap(_reference, layout, singleton(self._reference.plan))
+                | "OwnReferences" >> beam.FlatMap(_reference, layout, singleton(files.plan))
             )
             references = (references, own) | "AllReferences" >> beam.Flatten()
         by_detector = beam.pvalue.AsMultiMap(references)
@@ -199,4 +219,4 @@ class MeasureWindows(Stage):
             | "ByTask" >> beam.GroupByKey()
             | "Measure" >> beam.ParDo(_Measure(layout), calendar, by_detector)
         )
-        return Measured(parts, references, joined.plan, joined.ledgers)
+        return Measured(parts, references, joined.plan, joined.ledgers, rejected)

@@ -1,6 +1,7 @@
 """Read and validate records, and deal them into buckets by id."""
 
 import json
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from detmon.jobs import progress
-from detmon.jobs.read import Parsed, Piece, list_pieces, read_piece
+from detmon.jobs.read import Parsed, Piece, list_pieces, parse_table, read_piece
 from detmon.jobs.transforms.layout import Layout
-from detmon.jobs.transforms.stage import Stage
+from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
 from detmon.monitors.arrays import group_order
 from detmon.monitors.config import Config
 from detmon.monitors.ledger import Ledger, source_name
@@ -145,12 +146,11 @@ class ReadRecords(Stage):
     """
 
     def __init__(
-        self, config: Config, as_of: int, layout: Layout | None = None, inputs: list[Any] | None = None
+        self, config: Config, as_of: AsOf, layout: Layout | None = None, inputs: list[Any] | None = None
     ) -> None:
         super().__init__()
         self._inputs = list_inputs(config) if inputs is None else inputs
-        layout = layout or Layout.for_input(sum(piece.size for piece in self._inputs))
-        self._deal = _ReadPieces(config, as_of, layout)
+        self._deal = _ReadPieces(config, microseconds(config, as_of), layout or Layout())
 
     def expand(self, pipeline: Any) -> Records:
         tasks = list(enumerate(_tasks(self._inputs, 4_000_000)))
@@ -162,3 +162,35 @@ class ReadRecords(Stage):
             | beam.FlatMap(lambda group: group[1]).with_output_types(Any)
         )
         return _outputs(spread, self._deal)
+
+
+class _ValidateTables(_Deal):
+    def process(self, element: tuple[Side, pa.Table]) -> Iterator[Any]:
+        side, table = element
+        name = f"table-{uuid.uuid4().hex}"  # where there are no ids, it keeps this table's rows apart
+        yield from self.deal(iter([(name, parse_table(self.config, side, 0, table, name))]))
+
+
+class ValidateRecords(Stage):
+    """Take the place of `ReadRecords` for rows that come from elsewhere.
+
+    Applied to {"scores": tables, "labels": tables}, of Arrow tables, it gives `Records`. The columns are
+    mapped as the config's first source of that side says; its path is not read. "labels" may be left out.
+    """
+
+    def __init__(self, config: Config, as_of: AsOf) -> None:
+        super().__init__()
+        self._deal = _ValidateTables(config, microseconds(config, as_of), Layout())
+
+    def expand(self, tables: dict[Side, Any]) -> Records:
+        if not isinstance(tables, dict) or not tables or tables.keys() - {"scores", "labels"}:
+            raise ValueError(f'ValidateRecords takes {{"scores": tables, "labels": tables}}, not {tables!r}')
+        sides = [
+            one_side | f"Mark {side}" >> beam.Map(_marked, side).with_output_types(Any)
+            for side, one_side in tables.items()
+        ]
+        return _outputs(sides | beam.Flatten(), self._deal)
+
+
+def _marked(table: Any, side: Side) -> tuple[Side, Any]:
+    return side, table

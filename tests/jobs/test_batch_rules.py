@@ -8,8 +8,11 @@ import pytest
 from support import oracle
 from support.runs import read_metrics, run_config, run_rows, write_config, write_csv
 
+from detmon.jobs import batch
+from detmon.jobs.parcels import Packer, scratch_space
 from detmon.jobs.transforms.layout import Layout
 from detmon.monitors.times import HOUR
+from detmon.monitors.windows import Spans
 
 AS_OF, STEP, SIZES = 131, 12, {"18h": 18, "3d": 72}
 KEYS = {
@@ -78,7 +81,11 @@ def test_order_repeats_file_boundaries_and_layout_change_nothing(tmp_path, monke
         chance.shuffle(mixed)
         for part in range(7):
             write_csv(tmp_path / f"{side}{part}.csv", mixed[part::7])
-    monkeypatch.setattr(Layout, "for_input", lambda *_: Layout(buckets=5, block=24 * HOUR))
+    monkeypatch.setattr(
+        Layout, "for_input", lambda _, scratch: Layout(5, 24 * HOUR, Packer(scratch if seed else None))
+    )
+    monkeypatch.setattr(batch, "scratch_space", lambda: scratch_space(memory=20_000 * (seed - 1)))
+    monkeypatch.setattr(Spans, "for_traffic", lambda *_: Spans(origin=0, length=48 * HOUR))
     other = run_config(write_config(tmp_path, scores={"path": "scores*.csv"}, **KEYS), oracle.at(AS_OF))
 
     pd.testing.assert_frame_equal(read_metrics(other.output), plain.metrics, rtol=0, atol=1e-9)

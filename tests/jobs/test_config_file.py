@@ -24,7 +24,8 @@ def test_defaults(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_words_that_yaml_would_turn_into_values_stay_text(tmp_path, encoding):
-    text = "version: 1\r\nscores: {path: s.csv, where: {language: [no, NA, 007, 1.10]}}\r\ndetectors: {on: {above: 1e-3}}\r\n"
+    text = "version: 1\r\nscores: {path: s.csv, where: {language: [no, NA, 007, 1.10]}}\r\n"
+    text += "detectors: {on: {above: 1e-3}}\r\n"
     config = load(tmp_path, text.encode(encoding))
     assert config.scores[0].where == {"language": ("no", "NA", "007", "1.10")}
     assert config.history("on")[0].threshold == ("above", 0.001)
@@ -34,7 +35,8 @@ def test_merge_keys_and_dates_in_the_configs_zone(tmp_path):
     config = load(
         tmp_path,
         START
-        + "timezone: Europe/Berlin\ndetectors:\n  a: &base {below: 2}\n  b: [*base, {<<: *base, from: 2026-03-01}]\n",
+        + "timezone: Europe/Berlin\n"
+        + "detectors:\n  a: &base {below: 2}\n  b: [*base, {<<: *base, from: 2026-03-01}]\n",
     )
     assert [(entry.start, entry.lower) for entry in config.history("b")] == [
         (None, True),

@@ -1,0 +1,28 @@
+"""Settings for a process that is ours alone. The command uses them; the library never does."""
+
+import contextlib
+import gc
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+
+
+def tune() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the stages bring their own threads
+    gc.set_threshold(50_000, 20, 20)  # imports make many objects and no garbage
+    if sys.platform == "linux":
+        _reuse_freed_memory()
+
+
+def _reuse_freed_memory() -> None:
+    """By default each large array gets fresh pages from the kernel, which takes a fifth of a run."""
+    import ctypes
+
+    with contextlib.suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_TOP_PAD, 32 << 20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
