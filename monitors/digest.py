@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 
 from detmon.monitors.alerts.episodes import STATE_COLUMNS, Episode
+from detmon.monitors.alerts.health import Pulse, pulse, silences
+from detmon.monitors.alerts.judge import judge
+from detmon.monitors.alerts.subject import Subject
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.history import Overview
 from detmon.monitors.plan import Plan
@@ -68,6 +71,7 @@ class Digest:
     episodes: Sequence[Episode] = ()
     states: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=STATE_COLUMNS))
     """A row for each rule, series and window that is judged now."""
+    pulse: Pulse | None = None
 
 
 def published_ends(plan: Plan) -> dict[str, int]:
@@ -76,7 +80,10 @@ def published_ends(plan: Plan) -> dict[str, int]:
 
 
 def digest(plan: Plan, history: History, series_count: int) -> Digest:
-    """`series_count` is over all detectors: they share one false alarm rate."""
+    """`series_count` is over all detectors: they share one false alarm rate.
+
+    The as-of time matters only through `published_ends`, so an idle stream can keep a digest for a step.
+    """
     windows = history.windows
     rolling = windows["window"].isin(list(plan.config.windows.rolling))
     periods = windows[~rolling]
@@ -86,7 +93,15 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
     ]
     snapshot = pd.concat([*shown, periods.assign(label_age="0d")], ignore_index=True)
     curves = _thin(windows[rolling & (windows["slice"] == WHOLE)])
-    return Digest(history.detector, snapshot, curves, periods, history.references, history.overview)
+    subject = Subject(plan, history.detector, windows, history.steps, history.references)
+    usual_delay, slow_delay = (max(int(history.overview.label_delays.get(q, 0)), 0) for q in (0.5, 0.9))
+    episodes, states = judge(subject, series_count, usual_delay)
+    return Digest(
+        *(history.detector, snapshot, curves, periods, history.references, history.overview),
+        episodes=[*episodes, *silences(subject)],
+        states=states,
+        pulse=pulse(subject, slow_delay),
+    )
 
 
 def _thin(curves: pd.DataFrame) -> pd.DataFrame:

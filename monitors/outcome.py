@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from detmon.monitors.alerts.episodes import STATE_COLUMNS, Episode, urgency
+from detmon.monitors.alerts.health import source_alerts
 from detmon.monitors.checks import input_notices
 from detmon.monitors.digest import Digest
 from detmon.monitors.ledger import Ledger
+from detmon.monitors.notices import Notice, result_notices
 from detmon.monitors.plan import Plan
+from detmon.monitors.published import cap_notices
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Outcome:
     notices: list[str]
     episodes: list[Episode] = field(default_factory=list)
     """Of every rule, health alerts among them. Those that are firing come first."""
+    result_notices: list[Notice] = field(default_factory=list)
+    """Those of `notices` that are about one detector's results, with their kinds."""
 
     @property
     def firing(self) -> list[Episode]:
@@ -35,6 +40,27 @@ class Outcome:
 
 def conclude(plan: Plan, ledger: Ledger, digests: Iterable[Digest]) -> Outcome:
     ordered = sorted(digests, key=lambda digest: digest.detector)
-    notices = input_notices(plan.config, ledger, [digest.detector for digest in ordered])
+    detectors = [digest.detector for digest in ordered]
+    of_results = result_notices(plan, ordered)
+    notices = [
+        *input_notices(plan.config, ledger, detectors),
+        *(notice.message for notice in of_results),
+        *_idle_rules(plan, ordered),
+        *cap_notices(plan.config, ordered),
+    ]
     episodes = [episode for digest in ordered for episode in digest.episodes]
-    return Outcome(plan, ledger, ordered, notices, sorted(episodes, key=urgency))
+    episodes += source_alerts(plan, ledger, [digest.pulse for digest in ordered if digest.pulse])
+    return Outcome(plan, ledger, ordered, notices, sorted(episodes, key=urgency), of_results)
+
+
+def _idle_rules(plan: Plan, digests: list[Digest]) -> list[str]:
+    """A rule that nothing is held against is silent, which must not pass for good news."""
+    rules = plan.config.alerts.rules if digests else None
+    judged = set().union(*(digest.states["rule"].unique() for digest in digests))
+    judged.update(episode.rule for digest in digests for episode in digest.episodes)
+    return [
+        f"The rule {rule.title} judges nothing. Check its detectors and values, and that there is what "
+        f"{rule.metric} needs: a threshold, labels, a slice or a finished reference."
+        for rule in rules or ()
+        if rule.title not in judged
+    ]

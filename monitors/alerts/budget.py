@@ -1,0 +1,46 @@
+"""Share the false alarm rate out among rules, series and stretches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detmon.monitors.alerts.tracks import WHOLE_CODE
+from detmon.monitors.records import Bools, Floats
+from detmon.monitors.times import DAY
+
+HORIZON = 30 * DAY
+HEALTH_SHARE = 0.05
+"""The part of the rate that goes to failed calls, the one health alert that is a test."""
+
+_FRESH_STEPS = 6
+_LOOKS = 1.0
+_LOOKS_AT_A_PERIOD = 4
+
+
+def series_shares(covered: Bools) -> Floats:
+    """By code. The whole detector gets half, as a page about it matters most; its slices share the rest."""
+    slices = int(covered.sum() - covered[WHOLE_CODE])
+    shares = np.full(len(covered), (0.5 if covered[WHOLE_CODE] else 1) / max(slices, 1))
+    shares[WHOLE_CODE] = 0.5 if slices else 1
+    return shares
+
+
+def look_backs(longest: int) -> list[int]:
+    """Lengths in steps, each at most half as long again as the one before.
+
+    >>> look_backs(24)
+    [1, 2, 3, 4, 6, 8, 12, 16, 24]
+    """
+    ladder = {factor << power for power in range(longest.bit_length()) for factor in (1, 3)}
+    return sorted({length for length in ladder if length < longest} | {longest})
+
+
+def chances(lengths: Sequence[int], step: int) -> float:
+    """How many chances noise gets in 30 days, with stretches of these lengths in steps; none for a period.
+
+    A long stretch is nearly the one a step before it, so it counts as new only every sixth of its length.
+    The bound exp(-h) is some ten times too high for one look, and that slack pays for looking again
+    as labels come. benchmarks/false_alarms.py measures the sum of both effects.
+    """
+    per_step = sum(min(1, _FRESH_STEPS / length) for length in lengths)
+    return max(_LOOKS * per_step * HORIZON / step, _LOOKS_AT_A_PERIOD)

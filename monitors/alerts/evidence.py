@@ -1,0 +1,90 @@
+"""How strongly counts speak against a limit.
+
+Evidence is a log likelihood ratio: the best fit of the counts, against the best fit that keeps to the limit.
+With the truth at the limit, one share reaches an evidence of h with a chance of at most exp(-h), at any
+sample size. Counts may be fractions, as effective counts under weights are.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import rel_entr, xlogy
+
+from detmon.monitors.arrays import ratio
+from detmon.monitors.records import Bools, Floats
+
+Count = tuple[Floats, Floats]
+"""Hits and trials."""
+
+_HALVINGS = 16
+_EDGE = 1e-12
+
+
+def inside(share: Floats) -> Floats:
+    """A share kept off 0 and 1, against which any one event would be proof."""
+    return np.clip(share, _EDGE, 1 - _EDGE)
+
+
+def divergence(share: Floats, limit: Floats) -> Floats:
+    """The evidence that each trial gives against the limit.
+
+    >>> float((1000 * divergence(np.array(0.03), np.array(0.01))).round(1))
+    13.2
+    """
+    nats: Floats = rel_entr(share, limit) + rel_entr(1 - share, 1 - limit)
+    return nats
+
+
+def bisect(holds: Callable[[Floats], Bools], start: Floats, end: Floats) -> Floats:
+    """The last point on the way from `start` to `end` at which something still holds."""
+    stride = end - start
+    for _ in range(_HALVINGS):
+        stride = stride / 2
+        start = start + stride * holds(start + stride)
+    return start
+
+
+def _growth(count: Floats, change: Floats) -> Floats:
+    grown: Floats = xlogy(count + change, count + change) - xlogy(count, count)
+    return grown
+
+
+def against_product(limit: Floats, top: Count, bottom: Count, odds: Count | None = None) -> Floats:
+    """Evidence that one share over another, times an odds (hits to misses) if given, is above the limit.
+
+    At the best fit within the limit, each count has moved by the same amount, its Lagrange multiplier.
+    The value is that of the dual problem, so an inexact multiplier can only understate the evidence.
+    """
+    (a, of_a), (b, of_b) = top, bottom
+
+    def is_above(moved: Floats) -> Bools:
+        over, under = (a - moved) * (of_b + moved), limit * (of_a - moved) * (b + moved)
+        return over > under if odds is None else over * (odds[0] - moved) > under * (odds[1] + moved)
+
+    moved = bisect(is_above, np.zeros_like(a), a if odds is None else np.minimum(a, odds[0]))
+    nats = _growth(of_a, -moved) - _growth(a, -moved) + _growth(of_b, moved) - _growth(b, moved)
+    if odds is not None:
+        nats -= _growth(odds[0], -moved) + _growth(odds[1], moved)
+    evidence: Floats = nats - moved * np.log(limit)
+    return evidence
+
+
+def against_sum(excess: Floats, shares: Floats, trials: Floats, factors: Floats) -> Floats:
+    """Evidence against a sum of shares, each times its factor, being `excess` lower than it was seen to be.
+
+    The parts lie along the first axis, and no factor is negative. This too is the dual problem's value.
+    """
+    pull = ratio(factors, trials + _EDGE)
+
+    def fit(log_multiplier: Floats) -> Floats:
+        tilt = 1 + np.exp(log_multiplier) * pull
+        return ratio(2 * shares, tilt + np.sqrt(np.maximum(tilt**2 - 4 * (tilt - 1) * shares, 0)))
+
+    def left_over(fitted: Floats) -> Floats:
+        left: Floats = excess - (factors * (shares - fitted)).sum(axis=0)
+        return left
+
+    found = bisect(lambda at: left_over(fit(at)) > 0, np.full_like(excess, -5), np.full_like(excess, 25))
+    fitted = fit(found)
+    nats: Floats = (trials * divergence(shares, inside(fitted))).sum(axis=0)
+    return nats + np.exp(found) * left_over(fitted)

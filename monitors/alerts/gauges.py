@@ -1,0 +1,116 @@
+"""How each metric is read from a track."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from detmon.monitors.alerts.readings import Auc, Distance, Estimate, Psi, Reading, Share
+from detmon.monitors.alerts.strata import Design, Labels
+from detmon.monitors.alerts.tracks import Stretches, Track
+from detmon.monitors.arrays import ratio
+from detmon.monitors.drift import BIN_COLUMNS, jensen_shannon, psi
+from detmon.monitors.records import Bools, Floats
+
+Gauge = Callable[[Stretches], Reading]
+
+FAILURE_RATE = "failure_rate"
+SCANNED = ("precision", "recall", "fpr", "fnr")
+"""Judged on stretches shorter than a window too. The mix of traffic swings by the hour; these should not."""
+FROM_STEPS = (*SCANNED, "prevalence", "flag_rate", FAILURE_RATE)
+NEED_LABELS = (*SCANNED, "auc", "prevalence", "prevalence_estimate", "fpr_ratio")
+NEED_FLAGS = (*SCANNED, "flag_rate", "fpr_ratio")
+NEED_TRAFFIC = ("flag_rate", "prevalence_estimate", "score_psi", "score_js")
+NEED_BINS = ("prevalence_estimate", "score_psi", "score_js")
+NEED_OWN_NEGATIVES = ("precision", "fpr", "prevalence", "fpr_ratio")
+
+
+@dataclass(frozen=True)
+class Setting:
+    design: Design
+    hosted: Bools
+    """By code: whether a series' labels are weighted by the whole detector's flags."""
+    reference_bins: Callable[[Track], Floats]
+
+
+def gauge(metric: str, track: Track, setting: Setting) -> Gauge:
+    if metric == "auc":
+        return _auc(track)
+    if metric == "prevalence_estimate":
+        return _estimate(track)
+    if metric in ("score_psi", "score_js"):
+        return _drift(metric, track, setting.reference_bins(track))
+    if metric == "flag_rate":
+        return _share(track, *track.counts(["flagged", "decided"]))
+    if metric == FAILURE_RATE:
+        failed, scored = track.counts(["failed", "scored"])
+        return _share(track, failed, failed + scored)
+    labels = Labels(track, setting.design, setting.hosted, undecided=metric == "prevalence")
+    if metric == "fpr_ratio":
+        return partial(labels.fpr_ratio, Labels(track, setting.design, setting.hosted, rest=True))
+    return partial(labels.rate, metric)
+
+
+def _pooled(track: Track, terms: Floats, read: Callable[[Floats], Reading]) -> Gauge:
+    sums = track.running_sums(np.nan_to_num(terms))
+    return lambda stretches: read(track.pool(sums, stretches))
+
+
+def _share(track: Track, hits: Floats, trials: Floats) -> Gauge:
+    return _pooled(track, np.stack([hits, trials]), lambda sums: Share(ratio(*sums), sums[1], sums[1]))
+
+
+def _auc(track: Track) -> Gauge:
+    """Several windows give the mean of their AUCs, which serves to judge recovery."""
+    name = "auc_by_flag" if "auc_by_flag" in track.frame else "auc"
+    auc, se, fewest = (track.raw(name + suffix).astype(float) for suffix in ("", "_se", "_size"))
+    of_share = fewest * auc * (1 - auc)
+    variance = np.where(np.isnan(se), of_share, (fewest * se) ** 2)
+    terms = np.stack([fewest, fewest * auc, variance, of_share, track.raw("labelled")]) * ~np.isnan(auc)
+
+    def read(sums: Floats) -> Reading:
+        # With no error seen, nothing is known of how errors are spread.
+        spread = np.where(sums[3] > 1e-6, ratio(sums[2], sums[3]), 1)
+        return Auc(np.clip(ratio(sums[1], sums[0]), 0, 1), sums[4], sums[0], spread)
+
+    return _pooled(track, terms, read)
+
+
+def _estimate(track: Track) -> Gauge:
+    value, se, shared = (track.raw(f"prevalence_estimate{part}") for part in ("", "_se", "_reference_se"))
+    size = track.raw("scored") * ~np.isnan(value)
+
+    def read(sums: Floats) -> Reading:
+        variance = ratio(sums[2] + sums[3] ** 2, sums[0] ** 2)
+        return Estimate(np.clip(ratio(sums[1], sums[0]), 0, 1), sums[0], variance)
+
+    # The reference's error is the same in every window, so pooling doesn't shrink it.
+    return _pooled(track, np.stack([size, size * value, size**2 * (se**2 - shared**2), size * shared]), read)
+
+
+def _drift(metric: str, track: Track, reference: Floats) -> Gauge:
+    held = reference.sum(axis=0) > 0
+
+    def read(sums: Floats) -> Reading:
+        now, then = np.split(sums[1:], 2)
+        then = then / np.maximum(sums[0], 1)
+        size = now.sum(axis=0)
+        noise = ratio(1, size) + ratio(1, then.sum(axis=0))
+        if metric == "score_js":
+            return Distance(jensen_shannon(now.T, then.T), size, noise)
+        value = psi(now.T, then.T)
+        of_root = ratio(_psi_variance(now, then) + _psi_variance(then, now), 4 * value)
+        return Psi(value, size, noise, np.fmax(noise, of_root))
+
+    return _pooled(track, np.vstack([held, track.counts(BIN_COLUMNS) * held, reference]), read)
+
+
+def _psi_variance(counts: Floats, other: Floats) -> Floats:
+    """The part of PSI's variance that comes from `counts`, by the delta method."""
+    used = counts + other > 0
+    own, others = ((side + 0.5) / (side + 0.5 * used).sum(axis=0).clip(1) for side in (counts, other))
+    slope = np.log(own / others) - others / own
+    own = own * used
+    variance = (own * slope**2).sum(axis=0) - (own * slope).sum(axis=0) ** 2
+    return ratio(variance, counts.sum(axis=0))

@@ -1,0 +1,126 @@
+"""One detector's measurements, in the shapes that rules read them in."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from detmon.monitors.alerts import gauges
+from detmon.monitors.alerts.gauges import Gauge, Setting
+from detmon.monitors.alerts.strata import Design
+from detmon.monitors.alerts.tracks import WHOLE_CODE, SeriesCodes, Stretches, Track
+from detmon.monitors.config.alerts import Rule
+from detmon.monitors.drift import BIN_COLUMNS
+from detmon.monitors.plan import Plan
+from detmon.monitors.records import Bools, Floats, Ints
+from detmon.monitors.reference import Reference
+from detmon.monitors.series import slices_of
+from detmon.monitors.times import NO_TIME
+
+_NEARLY_ALL = 0.9
+
+
+class Subject:
+    def __init__(
+        self,
+        plan: Plan,
+        detector: str,
+        windows: pd.DataFrame,
+        steps: pd.DataFrame,
+        references: Sequence[Reference],
+    ) -> None:
+        self.plan, self.detector, self.references = plan, detector, references
+        sizes, codes = plan.config.windows, SeriesCodes()
+        of_windows = codes.of(windows)
+        self.series_count = len(codes)
+        window, names = pd.factorize(windows["window"])
+        self.windows = {
+            name: Track(windows, np.flatnonzero(window == n), of_windows, sizes.rolling.get(name), sizes.step)
+            for n, name in enumerate(names)
+        }
+        self.steps = Track(steps, np.arange(len(steps)), codes.of(steps), sizes.step, sizes.step)
+        self._references = [
+            Track(found.rows, np.arange(len(found.rows)), codes.of(found.rows), None, sizes.step)
+            for found in references
+        ]
+        self.series = list(codes)
+        pieces = [slices_of(plan.config)[name] for name, _ in self.series]
+        self.from_labels = np.array([piece is not None and plan.from_labels(piece) for piece in pieces])
+        self._shared = np.array([piece is not None and piece.negatives == "shared" for piece in pieces])
+
+    @cached_property
+    def whole(self) -> Track:
+        """The whole detector's steps; with no rolling size, one of its windows."""
+        track = self.steps if len(self.steps) else next(iter(self.windows.values()), self.steps)
+        return track.only(track.code == WHOLE_CODE)
+
+    @cached_property
+    def _setting(self) -> Setting:
+        design = Design(weighted=False, by_flag=True)
+        if self.plan.config.sampling == "weighted":
+            scored, labelled, *weights = self.whole.counts(
+                ["scored", "labelled", "w_positives", "w_negatives"]
+            ).sum(axis=1)
+            is_sample = labelled > _NEARLY_ALL * scored or sum(weights) > 2 * scored
+            design = Design(weighted=True, by_flag=not is_sample)
+        return Setting(design, self.from_labels | self._shared, self._reference_bins)
+
+    def gauge(self, metric: str, track: Track) -> Gauge:
+        return gauges.gauge(metric, track, self._setting)
+
+    def has(self, metric: str) -> Bools:
+        """By code: the series on which this metric can ever be defined."""
+        has = np.ones(len(self.series), bool)
+        if metric in gauges.NEED_TRAFFIC:
+            has &= ~self.from_labels
+        if metric in gauges.NEED_OWN_NEGATIVES:
+            has &= ~self._shared
+        has[WHOLE_CODE] = metric != "fpr_ratio"
+        if metric in gauges.NEED_LABELS:
+            has &= bool(self.plan.config.labels or self.plan.config.reference.labels)
+        if metric in gauges.NEED_FLAGS:
+            has &= bool(self.whole.counts(["decided"]).any())
+        return has
+
+    def covered_by(self, rule: Rule) -> Bools:
+        named = [
+            (not rule.slices or name in rule.slices) and (not rule.values or value in rule.values)
+            for name, value in self.series
+        ]
+        wanted = not rule.detectors or self.detector in rule.detectors
+        covered: Bools = self.has(rule.metric) & np.array(named) & wanted
+        return covered
+
+    def reference_of(self, track: Track) -> Ints:
+        """Each row's index among the references; one past the last if it has none."""
+        return np.searchsorted([found.end for found in self.references], track.raw("reference_end"))
+
+    @cached_property
+    def earliest(self) -> Ints:
+        """By reference: where a stretch held against it may start. Earlier scores are of an older release."""
+        starts = [found.start if index else NO_TIME for index, found in enumerate(self.references)]
+        return np.array([*starts, NO_TIME])
+
+    def _by_reference(self, columns: list[Floats], width: int, usable: Bools | None = None) -> Floats:
+        """Columns of each reference's rows, by reference and code. A lacking series gets the whole's."""
+        table = np.full((width, len(columns) + 1, len(self.series)), np.nan)
+        for index, (track, values) in enumerate(zip(self._references, columns, strict=True)):
+            rows = slice(None) if usable is None else usable[track.code]
+            table[:, index] = values[:, :1]
+            table[:, index, track.code[rows]] = values[:, rows]
+        return table
+
+    def _reference_bins(self, track: Track) -> Floats:
+        bins = [found.counts(BIN_COLUMNS) for found in self._references]
+        table = self._by_reference(bins, len(BIN_COLUMNS), ~self.from_labels)
+        return np.nan_to_num(table[:, self.reference_of(track), track.code])
+
+    def baseline(self, metric: str, sign: int, bars: Floats) -> Floats:
+        """The references' own value of a metric, and its error toward `sign`, by reference and code."""
+        columns = []
+        for track in self._references:
+            read = self.gauge("prevalence" if metric == "prevalence_estimate" else metric, track)
+            reading = read(Stretches(track.code, track.end, np.ones_like(track.code)))
+            columns.append(np.stack([reading.value, reading.error(sign, bars[track.code])]))
+        return self._by_reference(columns, 2)

@@ -1,0 +1,111 @@
+"""The rows of one window size, laid out so that any run of back-to-back windows sums in one subtraction."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from detmon.monitors.arrays import run_starts
+from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.records import Bools, Floats, Ints
+
+Series = tuple[str, str]
+"""A slice and one of its values."""
+WHOLE_CODE = 0
+
+
+class SeriesCodes(dict[Series, int]):
+    """Numbers a detector's series as they are met, the whole detector first."""
+
+    def __init__(self) -> None:
+        super().__init__({(WHOLE, WHOLE): WHOLE_CODE})
+
+    def of(self, frame: pd.DataFrame) -> Ints:
+        keys = [frame[name] for name in ("slice", "slice_value")]
+        starts = run_starts(*(pd.factorize(key)[0] for key in keys))
+        heads = zip(*(key.array[starts] for key in keys), strict=True)
+        codes = np.array([self.setdefault(series, len(self)) for series in heads], np.int64)
+        return codes.take(np.cumsum(starts) - 1)
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Each is `count` back-to-back windows of one series, the last of which ends at `end`."""
+
+    code: Ints
+    end: Ints
+    count: Ints
+
+
+class Track:
+    """Some rows of a frame, by series and then time. Only rows that exist cost anything."""
+
+    def __init__(self, frame: pd.DataFrame, rows: Ints, codes: Ints, length: int | None, step: int) -> None:
+        """`codes` are those of the frame's rows. With no `length`, each series has one row."""
+        self.frame, self._codes, self.length, self.step = frame, codes, length, step
+        ends = frame["window_end"].to_numpy(np.int64)
+        self._rows = rows[np.lexsort((ends[rows], codes[rows]))]
+        self.code: Ints = codes[self._rows]
+        self.end: Ints = ends[self._rows]
+        self._stride = -(-(length or step) // step)
+        self.tile = self._stride * step
+        """The time between the ends of back-to-back windows."""
+        self._first = int(self.end.min()) // step if len(rows) else 0
+        self._steps = int(self.end.max()) // step - self._first + 1 if len(rows) else 1
+
+    def __len__(self) -> int:
+        return len(self.code)
+
+    def only(self, wanted: Bools) -> "Track":
+        if wanted.all():
+            return self
+        return Track(self.frame, self._rows[wanted], self._codes, self.length, self.step)
+
+    def raw(self, name: str) -> np.ndarray:
+        column: np.ndarray = self.frame[name].to_numpy()[self._rows]
+        return column
+
+    def counts(self, names: Iterable[str]) -> Floats:
+        """These columns, one above the other, with 0 for null."""
+        columns = np.array([self.raw(name) for name in names], float)
+        return np.fmax(columns, 0, out=columns)
+
+    def start(self, end: Ints, count: Ints) -> Ints:
+        if self.length is None:
+            return np.full(len(end), self.raw("window_start")[0] if len(self) else 0)
+        return end - (count - 1) * self.tile - self.length
+
+    def after(self, code: Ints, time: Ints) -> Ints:
+        """The first row that is of a later series, or ends after `time`."""
+        steps = np.clip(time // self.step - self._first, -1, self._steps - 1)
+        return np.searchsorted(self._time_keys, code * self._steps + steps, side="right")
+
+    @cached_property
+    def _time_keys(self) -> Ints:
+        return self.code * self._steps + self.end // self.step - self._first
+
+    def _keys(self, code: Ints, end: Ints, back: Ints | int = 0) -> Ints:
+        """Back-to-back windows get consecutive keys."""
+        tiles = self._steps // self._stride + 1
+        tile, phase = np.divmod(end // self.step - self._first, self._stride)
+        keys: Ints = (code * self._stride + phase) * (tiles + 1) + np.clip(tile - back, -1, tiles - 1)
+        return keys
+
+    @cached_property
+    def _tiling(self) -> tuple[Ints, Ints]:
+        keys = self._keys(self.code, self.end)
+        order = np.argsort(keys, kind="stable")
+        return order, keys[order]
+
+    def running_sums(self, terms: Floats) -> Floats:
+        sums = np.zeros((len(terms), len(self) + 1))
+        np.cumsum(terms if self._stride == 1 else terms[:, self._tiling[0]], axis=1, out=sums[:, 1:])
+        return sums
+
+    def pool(self, running_sums: Floats, stretches: Stretches) -> Floats:
+        keys, code, end = self._tiling[1], stretches.code, stretches.end
+        lo = np.searchsorted(keys, self._keys(code, end, stretches.count), side="right")
+        hi = np.searchsorted(keys, self._keys(code, end), side="right")
+        return running_sums.take(hi, axis=1) - running_sums.take(lo, axis=1)
