@@ -27,6 +27,12 @@ test: install
 test-slow: install
 	$(PYTEST) -m 'slow and not runner and not models'
 
+# Builds Prism, Beam's portable runner, and starts it beside a Kafka broker. Needs Go, Java and Maven.
+test-runner: install
+	$(BIN)/python tests/support/kafka_jars.py
+	$(BIN)/python tests/support/prism_build.py
+	$(BIN)/pytest -q -m runner tests/runner
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -17,11 +17,11 @@ class Plan:
 
     @staticmethod
     def after_reading(config: Config, as_of: int, ledger: Ledger) -> "Plan":
-        """A slice's column comes from the scores if any score had it, unless the config says."""
+        """A slice's column comes from the scores if any score had it, or if the config says so."""
         label_fields = frozenset(
             field
             for field, part in config.parts.items()
-            if part.side == "labels" or (part.side is None and ("scores", field) not in ledger.fields)
+            if part.side != "scores" and ("scores", field) not in ledger.fields
         )
         return Plan(config, as_of, label_fields)
 

@@ -48,7 +48,7 @@ class Spans:
 
     @staticmethod
     def for_traffic(windows: Windows, scores_by_day: Mapping[int, int], series: int) -> "Spans":
-        """As long as memory allows, since each span has its own overhead and reads one window further back."""
+        """As long as memory allows: each span has its overhead, and reads one window further back."""
         steps = _ROWS_PER_SPAN // (series * (1 + len(windows.rolling)))
         days = _SCORES_PER_SPAN // max([1, *scores_by_day.values()])
         length = max(min(steps * windows.step, days * DAY), windows.largest, windows.step)

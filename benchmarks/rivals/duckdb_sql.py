@@ -21,8 +21,9 @@ WITH placed AS (
         + (count(*) OVER (PARTITION BY slice_value, end_hour, score) - 1) / 2 AS place
     FROM placed
 ), counted AS (
-    SELECT detector, slice_value, end_hour, sum(label) AS p, sum(1 - label) AS n, sum(place * label) AS places,
-        count_if(label = 1 AND score > 0.5) AS tp, count_if(label = 0 AND score > 0.5) AS fp
+    SELECT detector, slice_value, end_hour, sum(label) AS p, sum(1 - label) AS n,
+        sum(place * label) AS places, count_if(label = 1 AND score > 0.5) AS tp,
+        count_if(label = 0 AND score > 0.5) AS fp
     FROM ranked GROUP BY ALL
 )
 SELECT detector, '{name}' AS slice, slice_value, $hours AS hours, end_hour * 3600000000 AS window_end,

@@ -38,6 +38,10 @@ def run(
         outcome = measure(config, as_of_time(config, as_of), beam_arguments or (), rebuild=rebuild)
         progress.advance("writing")
         publish(outcome)
+        if config.explain.max_episodes:
+            from detmon.jobs.explain.firing import explain_firing
+
+            explain_firing(outcome)
     terminal.show_outcome(outcome)
     if fail_on_alert and outcome.firing:
         raise typer.Exit(3)
