@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
@@ -39,6 +40,7 @@ _CURES = {
     "TOPIC_AUTHORIZATION_FAILED": "Allow this user to Read and Describe the topic",
     "UNKNOWN_TOPIC_OR_PART": "Check the topic's name, or create it",
 }
+_CLOSING_SECONDS = 2
 _NO_TOPIC_ID = "A" * 22
 
 
@@ -74,7 +76,8 @@ class Connection:
         self.kafka, self.group, self.place = kafka, group, place
         self.timeout = kafka.timeout / SECOND
         self._clients: dict[str, Any] = {}
-        self._has_answered = False
+        self.topic_id: str | None = None
+        """As of the last survey. None until the broker has answered."""
         # The clients' callbacks hold these and not self: in a cycle, their threads would outlive us.
         self._faults: dict[str, Any] = {}
         self._commits: list[tuple[Any, list[Any]]] = []
@@ -95,9 +98,16 @@ class Connection:
         return self._client("consumer", _CONSUMER | own)
 
     def close(self) -> None:
-        if "consumer" in self._clients:
-            self._clients["consumer"].close()
+        if consumer := self._clients.get("consumer"):
+            # With a commit under way, closing lasts for as long as a frozen broker stays frozen.
+            closing = threading.Thread(target=consumer.close, name="kafka-close", daemon=True)
+            closing.start()
+            closing.join(_CLOSING_SECONDS)
         self._clients.clear()
+
+    def stop_fetching(self) -> None:
+        if consumer := self._clients.get("consumer"):
+            consumer.unassign()
 
     def survey(self) -> Survey:
         admin, topic = self.admin, self.kafka.topic
@@ -119,12 +129,12 @@ class Connection:
         lows, ends = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())
         if min(lows + ends) < 0:
             self.away("a partition has no leader")
-        self._has_answered = True
         topic_id = str(description.topic_id)
+        self.topic_id = "" if topic_id == _NO_TOPIC_ID else topic_id
         bounds = {
             key: Bounds(low, max(low, end)) for key, low, end in zip(partitions, lows, ends, strict=True)
         }
-        return Survey("" if topic_id == _NO_TOPIC_ID else topic_id, bounds)
+        return Survey(self.topic_id, bounds)
 
     def set_group_offsets(self, offsets: Mapping[int, int]) -> str | None:
         """Returns why not, if not. The admin client's call for this aborts the process in an outage."""
@@ -149,7 +159,7 @@ class Connection:
     def fail(self, error: Any) -> NoReturn:
         """A refusal at first contact is a mistake in the config. A later one may pass, like any outage."""
         cure = _CURES.get(error.name())
-        if cure and not self._has_answered:
+        if cure and self.topic_id is None:
             raise InputError(f"{self._where} can't be read: {self._words(error)}. {cure}.") from None
         self.away(self._words(error))
 
@@ -182,7 +192,7 @@ class Connection:
         while wait(futures, timeout=0.05).not_done:
             self.admin.poll(0)
             refusal = self._faults.get("_AUTHENTICATION") or self._faults.get("_SSL")
-            if refusal and not self._has_answered:
+            if refusal and self.topic_id is None:
                 self.fail(refusal)
             if time.monotonic() > deadline:
                 self.away(f"no reply in {self.timeout:g} s")

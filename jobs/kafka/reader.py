@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -132,6 +132,8 @@ class TopicReader:
     def read(self, ranges: Mapping[int, tuple[int, int]]) -> Iterator[Batch]:
         """Each partition's committed records from its start to before its stop, or to its end if sooner."""
         cursors = {key: _Cursor(key, start, stop) for key, (start, stop) in ranges.items() if start < stop}
+        if cursors and self._connection.topic_id is None:
+            self.survey()
         while cursors:
             with closing(self._fetch(cursors)) as batches:
                 yield from batches
@@ -175,9 +177,7 @@ class TopicReader:
                         self._connection.fail(fault)
                     self._connection.away(f"no record came in {self._connection.timeout:g} s")
         finally:
-            # With nothing assigned, an idle reader sends no fetches. It may have been closed meanwhile.
-            with suppress(RuntimeError):
-                consumer.unassign()
+            self._connection.stop_fetching()
 
     def _skip_expired(self, cursors: dict[int, _Cursor]) -> Iterator[Batch]:
         partitions = self.survey().partitions
@@ -207,6 +207,8 @@ class TopicReader:
             np.array(cursor.offsets, np.int64),
             keep=self._keep,
             keep_ids=self._keep_ids,
+            # A record with no id is known by its offset, which a topic made anew uses again.
+            salt=self._connection.topic_id or "",
         )
         milliseconds = cursor.last.timestamp()[1] if cursor.values else -1
         cursor.values, cursor.offsets = [], []

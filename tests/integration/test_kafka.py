@@ -2,10 +2,16 @@
 
 import json
 import pickle
+import signal
 import time
 from collections import Counter
 
+import pandas as pd
 import pytest
+from support import kafka as support
+from support.kafka_registry import Registry
+from support.needs import free_port
+from support.runs import run_config, write_config
 
 from detmon.jobs.kafka import (
     BrokerAway,
@@ -21,9 +27,6 @@ from detmon.jobs.kafka import reader as reader_module
 from detmon.monitors.config import Config
 from detmon.monitors.errors import InputError, RunError
 from detmon.monitors.ledger import Ledger
-from support import kafka as support
-from support.kafka_registry import Registry
-from support.needs import free_port
 
 pytestmark = pytest.mark.servers
 
@@ -54,6 +57,13 @@ def drain(reader, position, limit, until=None):
         batches, position = batches + increment.batches, increment.position
         if not any(increment.lag.values()):
             return batches, position
+
+
+def polled(reader, position):
+    try:
+        return reader.poll(position)
+    except BrokerAway:
+        return None
 
 
 def eventually(attempt, seconds=60):
@@ -315,15 +325,59 @@ def test_the_same_reader_goes_on_when_the_broker_is_back(broker, capfd):
         finally:
             broker.start()
         broker.send(topic, rows(20, 30))
-
-        def attempt():
-            try:
-                return reader.poll(first.position)
-            except BrokerAway:
-                return None
-
-        second = eventually(attempt)
+        second = eventually(lambda: polled(reader, first.position))
         eventually(lambda: reader.mirror(second.position) is None)
     assert (scores(first.batches + second.batches), second.losses) == (list(range(30)), [])
     assert broker.group_offsets(f"detmon-{topic}", topic) == {0: 15, 1: 15}
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.slow
+def test_a_frozen_broker_holds_nothing_up_for_long(broker):
+    topic = broker.create_topic()
+    broker.send(topic, rows(5))
+    with reader_for(broker, topic, timeout="5s") as reader:
+        position = reader.poll(Position(), 2).position
+        eventually(lambda: reader.mirror(Position("", {0: 1})) is None)
+        try:
+            broker.process.send_signal(signal.SIGSTOP)
+            assert "no reply" in reader.mirror(position)
+            with pytest.raises(BrokerAway):
+                list(reader.read({0: (2, 5)}))
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+        assert scores(eventually(lambda: polled(reader, position)).batches) == [2, 3, 4]
+
+
+def test_rows_without_ids_stay_distinct_in_a_topic_made_anew(broker):
+    topic, keys = broker.create_topic(), []
+    for _ in range(2):
+        broker.send(topic, [{"time": "2026-03-01T00:00:00Z", "score": 1}])
+        for _ in range(2):
+            with reader_for(broker, topic) as reader:
+                keys += next(reader.read({0: (0, 1)})).parsed.records["key_low"].to_pylist()
+        broker.delete_topic(topic)
+        broker.create_topic(topic)
+    assert keys[0] == keys[1] != keys[2] == keys[3]
+
+
+def test_a_full_run_from_kafka_equals_one_from_files(broker, tmp_path):
+    times = {"time": "2026-03-01T00:00:00Z"}
+    sides = {
+        "scores": [{"id": n, "score": n * 0.618 % 1, **times} for n in range(300)],
+        "labels": [{"id": n, "label": ("ai", "human")[n % 3 == 0], **times} for n in range(0, 300, 2)],
+    }
+    tables = []
+    for kind in ("kafka", "path"):
+        config = {"output": kind}
+        for side, values in sides.items():
+            if kind == "kafka":
+                topic = broker.create_topic(partitions=2)
+                broker.send(topic, values)
+                config[side] = {"kafka": {"brokers": broker.address, "topic": topic, "timeout": "30s"}}
+            else:
+                (tmp_path / f"{side}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in values))
+                config[side] = {"path": f"{side}.jsonl"}
+        tables.append(run_config(write_config(tmp_path, **config), "2026-03-03").metrics)
+    assert tables[0]["labelled"].max() == 150
+    pd.testing.assert_frame_equal(*tables)

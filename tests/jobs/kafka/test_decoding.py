@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 
 import pytest
+from support.kafka_registry import Registry, framed
 
 from detmon.jobs.kafka import BrokerAway
 from detmon.jobs.kafka.decoding import decoder_for
 from detmon.monitors.config.kafka import Kafka
 from detmon.monitors.errors import InputError
-from support.kafka_registry import Registry, framed
 
 pytest.importorskip("confluent_kafka")
 
