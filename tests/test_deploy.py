@@ -1,0 +1,135 @@
+"""The Dockerfile and the Kubernetes files agree with the product, and with each other."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+from support.deploy import DEPLOY, ROOT, RULES, instructions
+from support.needs import missing
+from support.runs import write_config, write_csv
+
+from detmon.jobs.cli import app
+from detmon.jobs.config_file import load_config
+
+
+def objects(name):
+    return {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / f"{name}.yaml").read_text())}
+
+
+def pod_of(name):
+    found = objects(name)
+    owner = found["Deployment"] if name == "stream" else found["CronJob"]["spec"]["jobTemplate"]
+    return owner["spec"]["template"]
+
+
+def config_of(name, folder):
+    (folder / "monitor.yaml").write_text(objects(name)["ConfigMap"]["data"]["monitor.yaml"])
+    return load_config(folder / "monitor.yaml")
+
+
+def test_the_prometheus_rule_holds_the_tested_rules():
+    generated = objects("rules")["PrometheusRule"]["spec"]
+    assert generated == yaml.safe_load(RULES.read_text()), "run `make generated`"
+
+
+@pytest.mark.parametrize("name", ["batch", "stream"])
+def test_objects_fit_the_strict_kubernetes_schemas(name):
+    import kubernetes_validate
+
+    for kind, found in objects(name).items():
+        if kind != "ServiceMonitor":
+            assert kubernetes_validate.validate(found, "1.34", strict=True) == "1.34"
+
+
+@pytest.mark.parametrize(("name", "command"), [("batch", "run"), ("stream", "stream")])
+def test_a_pod_finds_its_config_and_writes_to_its_volume(name, command, tmp_path):
+    found, pod, config = objects(name), pod_of(name)["spec"], config_of(name, tmp_path)
+    (container,) = pod["containers"]
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    assert container["args"][0] == command
+    parsed = typer.main.get_command(app).commands[command].make_context(command, container["args"][1:])
+    path = Path(parsed.params["config_path"])
+    assert mounted[str(path.parent)]["configMap"]["name"] == found["ConfigMap"]["metadata"]["name"]
+    assert path.name in found["ConfigMap"]["data"]
+    for folder in (config.state, config.output):
+        claim = mounted[str(Path(folder).parent)]["persistentVolumeClaim"]["claimName"]
+        assert claim == found["PersistentVolumeClaim"]["metadata"]["name"]
+    assert dict(instructions(None))["USER"].endswith(f":{pod['securityContext']['fsGroup']}")
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert container["image"].endswith(f":{version}")
+
+
+def test_the_stream_is_scraped_where_it_listens(tmp_path):
+    found, pod = objects("stream"), pod_of("stream")
+    service, monitor = found["Service"], found["ServiceMonitor"]["spec"]
+    (port,), (exposed,) = service["spec"]["ports"], pod["spec"]["containers"][0]["ports"]
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert service["spec"]["selector"] == pod["metadata"]["labels"] != pod_of("batch")["metadata"]["labels"]
+    assert (monitor["endpoints"][0]["port"], port["targetPort"]) == (port["name"], exposed["name"])
+    assert config_of("stream", tmp_path).publish.listen == f"0.0.0.0:{exposed['containerPort']}"
+
+
+@pytest.mark.parametrize(("target", "entrypoint"), [(None, "detmon"), ("worker", "/opt/apache/beam/boot")])
+def test_images_are_pinned_slim_and_not_root(target, entrypoint):
+    last = dict(instructions(target))
+    assert re.fullmatch(r"python:\d+\.\d+\.\d+-slim-\w+", last["FROM"])
+    assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", last["USER"])
+    assert json.loads(last["ENTRYPOINT"]) == [entrypoint]
+
+
+def test_the_workers_launcher_matches_our_beam_and_python():
+    beam = re.search(r"^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
+    python = re.match(r"python:(\d+\.\d+)", dict(instructions("worker"))["FROM"])[1]
+    assert instructions("beam") == [("FROM", f"apache/beam_python{python}_sdk:{beam}")]
+
+
+@pytest.mark.servers
+def test_the_dockerfile_passes_a_linter():
+    linter = shutil.which("dockerfile-utils", path=f"{ROOT}/.cache/lint/node_modules/.bin")
+    if not linter:
+        missing(
+            "the Dockerfile linter is absent; run `npm install --prefix .cache/lint dockerfile-utils@0.16.3`"
+        )
+    done = subprocess.run([linter, "lint", ROOT / "Dockerfile"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.strip()) == (0, "")
+
+
+@pytest.mark.slow
+def test_the_images_install_steps_work_in_a_clean_folder(tmp_path):
+    source, installed = tmp_path / "src", tmp_path / "opt"
+    source.mkdir()
+    allowed = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    # Compiling every module ahead would take most of the time, and shows nothing.
+    environment = os.environ | {"PIP_NO_COMPILE": "0"}
+    for word, rest in instructions("build"):
+        if word == "ARG":
+            environment.update([rest.split("=")])
+        elif word == "COPY":
+            *names, destination = rest.split()
+            assert set(names) <= set(allowed)
+            for name in names:
+                (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
+                    ROOT / name, source / destination
+                )
+        elif word == "RUN":
+            command = rest.replace("/opt/detmon", str(installed)).replace("python -m", f"{sys.executable} -m")
+            subprocess.run(command, shell=True, cwd=source, env=environment, check=True)
+    shutil.rmtree(source)
+
+    write_csv(tmp_path / "scores.csv", [{"score": 0.9, "label": "ai"}, {"score": 0.1, "label": "human"}])
+    config = write_config(tmp_path, labels={}, windows={"sizes": ["all"]})
+    subprocess.run([installed / "bin" / "detmon", "run", config], cwd=tmp_path, check=True)
+    assert json.loads((tmp_path / "out" / "run.json").read_text())["scores"]["used"] == 2
+    imports = "import confluent_kafka.schema_registry, fastavro, detmon.jobs.kafka as k; print(k.__file__)"
+    found = subprocess.check_output([installed / "bin" / "python", "-c", imports], cwd=tmp_path, text=True)
+    assert found.startswith(str(installed))
+    shutil.rmtree(installed)
