@@ -9,14 +9,20 @@ def demo(
     out: Annotated[
         str, typer.Option(metavar="DIR", help="The folder for its inputs and outputs.")
     ] = "demo-out",
+    live: Annotated[
+        bool, typer.Option("--live", help="Keep the month going, and stream it until stopped.")
+    ] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With --live: where to serve /metrics.")
+    ] = None,
+    pushgateway: Annotated[
+        str | None, typer.Option(metavar="URL", help="Also push to this Pushgateway.")
+    ] = None,
 ) -> None:
     """Simulate a month with incidents, run the job on it, and say what it found."""
-    from detmon.jobs import terminal
-    from detmon.jobs.config_file import load_config
-    from detmon.jobs.demo.files import write_demo
-    from detmon.jobs.run import run
+    from detmon.jobs.demo.play import play, play_live
+    from detmon.monitors.errors import InputError
 
-    with terminal.progress_bar():
-        month = write_demo(out)
-        outcome = run(load_config(month.config_path), month.as_of)
-    terminal.show_outcome(outcome)
+    if listen and not live:
+        raise InputError("--listen needs --live: only a stream serves /metrics.")
+    (play_live if live else play)(out, {"listen": listen, "pushgateway": pushgateway})

@@ -1,11 +1,11 @@
 """Simulated traffic. Each hour has its own seed, so any stretch is the same whenever it is made."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from detmon.monitors.records import Bools, Floats
 from detmon.monitors.times import DAY, HOUR, SECOND
 
 MONTH = 30 * DAY
@@ -32,10 +32,10 @@ def _hour(number: int) -> dict[str, np.ndarray]:
     count = random.poisson(_TEXTS_PER_HOUR * (1 + 0.3 * np.sin(2 * np.pi * number / 24)))
     time = number * HOUR + np.sort(random.integers(0, HOUR // SECOND, count)) * SECOND
 
-    def chance(share: float) -> Bools:
+    def chance(share: float) -> Any:
         return random.random(count) < share
 
-    def normal(mean: Floats | float, spread: Floats | float = 1) -> Floats:
+    def normal(mean: Any, spread: Any = 1) -> Any:
         return mean + spread * random.normal(size=count)
 
     exams = EXAM_WEEK[0] <= number * HOUR < EXAM_WEEK[1]

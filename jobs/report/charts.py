@@ -16,9 +16,9 @@ GRID = 1000
 
 _TIME_STEPS = (
     *(SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR),
-    *(DAY, 2 * DAY, 7 * DAY, 14 * DAY),
+    *(12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 10 * DAY, 21 * DAY),
 )
-_MOST_TIME_TICKS = 5
+_MOST_TIME_TICKS = 4
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def time_axis(first: int, last: int) -> Axis:
     step = next((step for step in _TIME_STEPS if (last - first) / step < _MOST_TIME_TICKS), None)
     if step is None:
         start, end = (12 * moment.year + moment.month - 1 for moment in map(to_datetime, (first, last)))
-        months = range(start + 1, end + 1, math.ceil((end - start) / 4))
+        months = range(start + 1, end + 1, math.ceil((end - start) / 3))
         days = [datetime(month // 12, month % 12 + 1, 1, tzinfo=UTC) for month in months]
         return Axis(first, last, [(parse_time(day), f"{day:%b %Y}") for day in days])
     ticks: list[tuple[float, str]] = []

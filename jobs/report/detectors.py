@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from detmon.jobs.report import wording
 from detmon.jobs.report.charts import Chart
@@ -57,7 +58,7 @@ def section(plan: Plan, digest: Digest, episodes: Sequence[Episode], budget: Bud
         [trend_charts(plan, digest, window, episodes, budget.points) for window in budget.windows],
         profile_charts(digest.overview.profile, whole, history[-1], config.target_fpr),
         _facts(digest, whole),
-        _claim(digest),
+        _claim(digest, history[-1]),
         [
             *slice_tables(config, digest, firing, budget.rows),
             *period_tables(config, digest, budget.rows),
@@ -75,7 +76,7 @@ def _threshold(entry: Entry) -> str:
 
 def _setting(history: list[Entry], digest: Digest) -> str:
     sentences = [f"{_threshold(history[-1]).capitalize()}."]
-    for earlier, entry in list(zip(history, history[1:], strict=False))[-_MOST_CHANGES:]:
+    for earlier, entry in list(pairwise(history))[-_MOST_CHANGES:]:
         changes = ["retired"] * entry.retired + [wording.shorten(entry.note or "")]
         changes += [f"before that, {_threshold(earlier)}"] * (_threshold(earlier) != _threshold(entry))
         sentences.append(f"{wording.day(entry.start or 0)}: {'; '.join(filter(None, changes)) or 'changed'}.")
@@ -102,30 +103,10 @@ def _facts(digest: Digest, whole: Row) -> list[str]:
     if delays := digest.overview.label_delays:
         half, most = (wording.rough_duration(max(delays[share], 0)) for share in (0.5, 0.9))
         facts.append(f"Half of the labels came within {half}, and nine in ten within {most}.")
-    return facts + _mixture(digest)
+    return facts
 
 
-def _mixture(digest: Digest) -> list[str]:
-    """What the newest window's scores say before any label has come."""
-    if not len(digest.curves):
-        return []
-    (row,) = records(digest.curves.iloc[[int(digest.curves["window_end"].to_numpy().argmax())]])
-    if math.isnan(row["prevalence_estimate"]):
-        return []
-    window = f"the newest {row['window']} window"
-    if row["mixture_gap"] >= 0.05 and row["mixture_p_value"] < 1e-4:
-        return [
-            f"The scores of {window} are no mix of the reference's two classes: the detector's behaviour "
-            "changed, or a new kind of text is arriving. Class balance by scores is unreliable there."
-        ]
-    estimate = wording.figure(row, "prevalence_estimate")
-    return [
-        f"By its scores alone, {window} is {estimate.value} positive ({estimate.interval}). "
-        "Positives that score just like negatives can't be seen this way."
-    ]
-
-
-def _claim(digest: Digest) -> tuple[str, list[str]] | None:
+def _claim(digest: Digest, entry: Entry) -> tuple[str, list[str]] | None:
     profile = digest.overview.profile
     if profile.verdict is None:
         return None
@@ -135,6 +116,8 @@ def _claim(digest: Digest) -> tuple[str, list[str]] | None:
         observed, low, high = (wording.percent(row[name]) for name in ("observed", "low", "high"))
         measured = "" if math.isnan(row["observed"]) else f", measured at {observed} ({low} to {high})"
         sentences.append(f"{claimed} {100 * row['claimed']:.6g}%: {row['verdict']}{measured}.")
+    if entry.claim and entry.claim.at is not None:
+        sentences.append(f"This is at the vendor's threshold, {entry.claim.at:.10g}.")
     return profile.verdict, sentences
 
 

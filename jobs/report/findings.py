@@ -56,7 +56,8 @@ def headline(outcome: Outcome, status_of: dict[str, Status]) -> tuple[Status, st
         elif len(status_of) == 1:
             title = "The detector needs attention"
         else:
-            title = f"{len(troubled):,} of {len(status_of):,} detectors need{'s' * (len(troubled) == 1)} attention"
+            verb = "needs" if len(troubled) == 1 else "need"
+            title = f"{len(troubled):,} of {len(status_of):,} detectors {verb} attention"
         count = len(outcome.firing)
         return Status(
             FIRING, title
@@ -65,7 +66,7 @@ def headline(outcome: Outcome, status_of: dict[str, Status]) -> tuple[Status, st
         return Status(UNJUDGED, "No scores yet"), "The records below say what became of those that were read."
     states = Counter(outcome.states["state"].tolist())
     if not states:
-        why = "No rule applies to these scores. Most need a reference that has ended, or a limit in alerts.rules."
+        why = "No rule applies yet. Most need a reference that has ended, or a limit in alerts.rules."
         return Status(UNJUDGED, "No alert is firing, but nothing was judged"), why
     detail = f"{states[OK]:,} of {wording.count(states.total(), 'check')} found nothing wrong."
     if states[TOO_FEW]:
@@ -76,7 +77,7 @@ def headline(outcome: Outcome, status_of: dict[str, Status]) -> tuple[Status, st
 
 
 def findings(episodes: Sequence[Episode], drill_downs: Collection[str]) -> dict[str, list[Finding]]:
-    """By detector, the most urgent first. Past the limit, every detector's first comes before any's second."""
+    """By detector, the most urgent first. Detectors share the limit evenly."""
     found: dict[str, list[Finding]] = {}
     for episode in in_turns(episodes)[:MOST_EPISODES]:
         key = names.episode_id(episode)

@@ -1,0 +1,39 @@
+"""The drill-downs that a run writes by itself, when `explain.max_episodes` asks for them."""
+
+import re
+from typing import TYPE_CHECKING
+
+from detmon.jobs import storage
+from detmon.jobs.explain import names
+from detmon.jobs.report import write_report
+from detmon.monitors.outcome import Outcome
+
+if TYPE_CHECKING:
+    from detmon.jobs.explain.drill_down import DrillDown
+
+_OURS = re.compile(rf"{names.AUTOMATIC}[0-9a-f]{{8}}\.(html|json)")
+
+
+def explain_firing(outcome: Outcome) -> list["DrillDown"]:
+    """Call this after publishing, so that no alert waits for it. It renews the report's links."""
+    config = outcome.plan.config
+    if not config.explain.max_episodes:
+        return []
+    from detmon.jobs.explain.choose import of_episode
+    from detmon.jobs.explain.drill_down import write_drill_downs
+    from detmon.jobs.report.findings import in_turns
+    from detmon.jobs.report.privacy import shown_episodes
+
+    folder = storage.join(config.output, names.FOLDER)
+    episodes = in_turns([e for e in shown_episodes(outcome) if e.firing and not e.health])
+    subjects = {
+        storage.join(folder, names.AUTOMATIC + names.episode_id(episode)): of_episode(outcome.plan, episode)
+        for episode in episodes[: config.explain.max_episodes]
+    }
+    written = write_drill_downs(config, outcome.plan.as_of, subjects, skip_empty=True) if subjects else []
+    for name in storage.names_in(folder):
+        if _OURS.fullmatch(name) and storage.join(folder, name.split(".")[0]) not in subjects:
+            storage.remove(storage.join(folder, name))
+    if written:
+        write_report(outcome)
+    return written
