@@ -81,6 +81,9 @@ class Config(Section):
         names = ["all", *(piece.name for piece in self.slices)]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f'slices: "{repeated}" is taken. Name each slice once, and none "all"')
+        self.alerts.check_names(
+            names, [*self.windows.sizes, *(period.name for period in self.windows.periods)]
+        )
         if any(not source.path and not source.kafka for source in (*self.scores, *self.reference.scores)):
             raise ValueError("scores: say where they are, with `path` or `kafka`")
         for labels in (self.labels, self.reference.labels):

@@ -76,7 +76,8 @@ def test_bad_input_gets_status_2_and_one_message(config, scores, message):
 
 
 def test_help_imports_nothing_heavy():
-    check = "import sys, detmon.jobs.cli; print({'numpy', 'pandas', 'pydantic', 'apache_beam', 'rich'} & set(sys.modules))"
+    heavy = {"numpy", "pandas", "pydantic", "apache_beam", "rich"}
+    check = f"import sys, detmon.jobs.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 
