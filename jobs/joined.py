@@ -66,7 +66,7 @@ def open_joined(
     with tempfile.TemporaryDirectory(prefix="detmon-") as scratch:
         layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
         parcels: dict[tuple[int, Side], list[bytes]] = defaultdict(list)
-        ledgers, seen = [], set()
+        ledgers, seen = [], set[str]()
         for piece in inputs:
             options = {"keep": keep, "keep_ids": keep_ids} if piece.side == "scores" else {}
             for parsed in read_input(config, piece, **options):

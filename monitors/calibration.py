@@ -32,7 +32,7 @@ def errors(timeline: Timeline, lo: Ints, hi: Ints, sample: Sample) -> dict[str, 
         total: Floats = (between(sums, lo, hi).reshape(kind_count, *factors.shape) * factors).sum(axis=1)
         return total
 
-    residuals = labelled.positive - probability
+    residuals: Floats = labelled.positive - probability
     invalid = np.concatenate([[0], np.cumsum(~valid)])[before]
     weight = np.where(invalid[hi] == invalid[lo], sum(sample.totals("positives", "negatives")), np.nan)
     return {

@@ -19,7 +19,7 @@ SHARES = {
 
 def rates(sample: Sample, beta: float) -> dict[str, Floats]:
     """What is undefined is NaN: precision with no flags, and everything at the threshold with no verdict."""
-    columns = {}
+    columns: dict[str, Floats] = {}
     for name, sides in SHARES.items():
         columns |= with_bounds(name, sample.share(*sides))
     tp, fp, tn, fn = sample.totals("tp", "fp", "tn", "fn")

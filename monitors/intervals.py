@@ -10,7 +10,7 @@ from detmon.monitors.records import Floats
 
 Z_95 = 1.959963984540054
 _TAIL = 0.025
-_PSEUDO_ERROR = 0.25
+_PSEUDO_ERROR = 0.5
 
 Estimate = tuple[Floats, Floats, Floats]
 """A value, and the low and high bounds of its interval."""
@@ -55,8 +55,17 @@ def _share_floor(hits: Mass, misses: Mass) -> Floats:
     hit_weight = np.where(hits.total > 0, ratio(hits.variance, hits.total), 1)
     miss_weight = ratio(misses.variance + misses.unseen**2, misses.total + misses.unseen)
     count = hits.total / hit_weight
-    floor, _ = wilson(count, count + misses.total / miss_weight)
+    uneven = 1 - np.minimum(hit_weight, miss_weight) / np.maximum(hit_weight, miss_weight)
+    floor = corrected_floor(count, count + misses.total / miss_weight, uneven)
     return ratio(floor * hit_weight, floor * hit_weight + (1 - floor) * miss_weight)
+
+
+def corrected_floor(hits: Floats, trials: Floats, strength: Floats) -> Floats:
+    """Wilson's low bound, with from none (0) to all (1) of the correction for continuity.
+
+    Without it the bound is too high after one or two hits, which matters when each stands for many scores.
+    """
+    return wilson(np.maximum(hits - strength / 2, 0), trials)[0]
 
 
 def difference(left: Estimate, right: Estimate) -> Estimate:
@@ -96,7 +105,7 @@ def auc_interval(auc: Floats, se: Floats, fewest: Floats, tail: float = _TAIL) -
     """Beta bounds with DeLong's variance. `fewest` is the size of the smaller class.
 
     Near 1 the variance that a sample shows is too small just when its AUC is too high, so each bound is
-    taken as if a quarter of one more item had been ranked wholly against it.
+    taken as if half of one more item had been ranked wholly against it.
     """
     return _auc_floor(auc, se, fewest, tail), 1 - _auc_floor(1 - auc, se, fewest, tail)
 

@@ -117,7 +117,7 @@ def _fit(
         + (parts**2 * classes.variance[:, series]).sum(axis=0)
         + np.maximum(shares - mix, 0) * (parts * classes.unit[:, series]).max(axis=0)
     )
-    best = _best_mix(shares, *by_class, 1 / variance)
+    best = _best_mix(shares, by_class[0], by_class[1], 1 / variance)
     statistic = _dot(shares - best, (shares - best) / variance)
     freedom = np.count_nonzero(shares + by_class.sum(axis=0), axis=1) - 2
     gap = np.abs(shares - best).sum(axis=1) / 2 + np.abs(1 - best.sum(axis=1)) / 2

@@ -63,7 +63,10 @@ def _class_bins(plan: Plan, detector: str, rows: pa.Table, edges: Edges, measure
     rows = rows.filter(numbers(rows, "label") != NONE)
     if not rows.num_rows:
         return sums.reshape(len(measured), -1)
-    counts = {name: measured[name].fillna(0).to_numpy() for name in COUNTS}
+    # A row with shared negatives holds labels of other values' scores, so it goes by the whole detector's.
+    traffic = np.nan_to_num(measured[list(COUNTS)].to_numpy())
+    traffic[measured["shared_negatives"].to_numpy()] = traffic[0]
+    counts = dict(zip(COUNTS, traffic.T, strict=True))
     sampling = plan.config.sampling
     by_flag = sampling == "by_flag" or (sampling == "random" and skewed(counts)[0])
     factors = flag_factors(counts) if by_flag else np.ones((3, len(measured)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from detmon.monitors.arrays import ratio
 from detmon.monitors.config.sources import Sampling
-from detmon.monitors.intervals import Z_95, Estimate, Mass, plain_share, weighted_share
+from detmon.monitors.intervals import Z_95, Estimate, Mass, corrected_floor, plain_share, weighted_share
 from detmon.monitors.records import Bools, Floats, Ints
 from detmon.monitors.tally import Labelled
 
@@ -152,7 +152,13 @@ class Sample:
         """Wilson's intervals of the strata combined (MOVER), with the error of the strata's own sizes."""
         scores, scored = _scores(self.counts), self.counts["scored"]
         parts = ratio(scores, scored)
-        estimate = plain_share(_classes(self.counts)[1], _labels(self.counts))
+        (negatives, positives), labels = _classes(self.counts), _labels(self.counts)
+        unlabelled = 1 - 1 / self.factors
+        estimate = (
+            ratio(positives, labels),
+            corrected_floor(positives, labels, unlabelled),
+            1 - corrected_floor(negatives, labels, unlabelled),
+        )
         share, low, high = (np.where(scores > 0, column, 0) for column in estimate)
         mean = (parts * share).sum(axis=0)
         of_sizes = Z_95**2 * ratio((parts * (share - mean) ** 2).sum(axis=0), scored)
