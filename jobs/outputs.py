@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from prometheus_client.core import Metric
 
 from detmon.jobs import storage
+from detmon.jobs.alert_file import write_alerts
 from detmon.jobs.prometheus import gateway
 from detmon.jobs.prometheus.snapshot import snapshot_text
+from detmon.jobs.report import write_report
 from detmon.monitors.outcome import Outcome
 from detmon.monitors.times import format_time, parse_time
 
@@ -29,8 +31,11 @@ def publish(
     snapshot = snapshot_text(outcome, extra)
     if only_if_newer and _is_overtaken(outcome):
         return snapshot
+    write_alerts(outcome)
     storage.write(storage.join(config.output, "run.json"), run_json(outcome))
     storage.write(storage.join(config.output, "metrics.prom"), snapshot)
+    if report:
+        write_report(outcome)
     if push:
         gateway.push(config, snapshot, only_if_newer=only_if_newer)
     return snapshot
@@ -56,6 +61,7 @@ def run_json(outcome: Outcome) -> str:
         "name": outcome.plan.config.name,
         "scores": outcome.ledger.counts("scores"),
         "labels": outcome.ledger.counts("labels"),
+        "firing": len(outcome.firing),
         "notices": outcome.notices,
     }
     return json.dumps(summary, indent=2) + "\n"

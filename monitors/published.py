@@ -25,6 +25,10 @@ def omitted_series(rows: pd.DataFrame, cap: int, firing: Collection[Series] = ()
     return set(ranks.index[ranks > cap]) - set(firing)
 
 
+def without(rows: pd.DataFrame, omitted: Collection[Series]) -> pd.DataFrame:
+    return rows[~pd.MultiIndex.from_frame(rows[["slice", "slice_value"]]).isin(omitted)] if omitted else rows
+
+
 def cap_notices(config: Config, digests: Iterable[Digest]) -> list[str]:
     cap = config.publish.max_slice_values
     crowded = {name for digest in digests for name, _ in omitted_series(digest.snapshot, cap)}

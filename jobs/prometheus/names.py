@@ -53,6 +53,15 @@ def _column_families() -> dict[str, Family]:
 COLUMN = _column_families()
 """The gauge of each column of metrics/."""
 SLICE_COLUMNS = tuple(name for name, metric in METRICS.items() if metric.per_slice)
+RECENT = {
+    column: Family(
+        f"detmon_recent_{column}",
+        f"The column {column} over the last 30 days of scores, or over the window all.",
+        ("detector", "slice", "slice_value"),
+    )
+    for column in ("fpr_ratio", "fpr_ratio_low", "fpr_ratio_high", "fpr_difference", "wrongly_flagged")
+}
+"""Harm to groups. A gauge for every window and label age would multiply the series by ten."""
 
 INFO = Family(
     "detmon_info",
@@ -79,7 +88,25 @@ OMITTED_VALUES = Family(
     "Values of a slice that are past publish.max_slice_values, and only in metrics/.",
     ("detector", "slice"),
 )
+DETECTOR_CHANGE = Family(
+    "detmon_detector_change_timestamp_seconds",
+    "When a dated entry of a detector's history begins to hold.",
+    ("detector", "date", "note"),
+)
+NOTICES = Family("detmon_notices", "Notices of a kind. run.json has their text.", ("kind", "detector"))
+BAND_SHARE = Family(
+    "detmon_band_share", "Share of a class that scored in a band.", ("detector", "band", "class")
+)
+CLAIM = Family(
+    "detmon_claim", "What the vendor claims, with the labels' verdict.", ("detector", "metric", "verdict")
+)
+RELIABILITY = Family(
+    "detmon_reliability", "Share of positives among the scores in a range.", ("detector", "scores")
+)
 
+RULE_SERIES = Family(
+    "detmon_rule_series", "Series on which a rule is ok, firing or too_few.", ("rule", "detector", "state")
+)
 ALERT_LABELS = ("rule", "severity", *SERIES_LABELS)
 ALERT_FIRING = Family("detmon_alert_firing", "1 while an episode is firing; absent otherwise.", ALERT_LABELS)
 ALERT_OBSERVED = Family("detmon_alert_observed", "The value that a firing episode observed.", ALERT_LABELS)
@@ -94,4 +121,4 @@ STREAM_COMMIT_DURATION = Family("detmon_stream_commit_duration_seconds", "How lo
 LOST_OFFSETS = Family(
     "detmon_lost_offsets_total", "Offsets that the broker deleted before they were read.", ("source",)
 )
-STATE_BYTES = Family("detmon_state_bytes", "The size of the state on disk.")
+STATE_BYTES = Family("detmon_state_bytes", "The size of the state.")

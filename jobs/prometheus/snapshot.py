@@ -2,24 +2,28 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 
+import pandas as pd
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
 from detmon.jobs.prometheus import names
+from detmon.monitors.alerts.episodes import Episode
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.config import Config
 from detmon.monitors.digest import LABEL_AGES, published_ends
 from detmon.monitors.ledger import FATES
 from detmon.monitors.outcome import Outcome
-from detmon.monitors.published import omitted_series
-from detmon.monitors.times import SECOND
+from detmon.monitors.published import omitted_series, without
+from detmon.monitors.times import NO_TIME, SECOND, format_time
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_LONGEST_NOTE = 200
 
 
 @dataclass
@@ -38,7 +42,7 @@ def snapshot_text(outcome: Outcome, extra: Iterable[Metric] = ()) -> bytes:
 def families(outcome: Outcome, extra: Iterable[Metric] = ()) -> list[Metric]:
     """Every family that has a sample. `extra` is a driver's own, made by `names.X.of(...)`."""
     found = []
-    for family in (*_windows(outcome), *_job(outcome), *extra):
+    for family in (*_detectors(outcome), *_profiles(outcome), *_alerts(outcome), *_job(outcome), *extra):
         if family.samples:
             labelled = Metric(family.name, family.documentation, family.type)
             for sample in family.samples:
@@ -55,7 +59,8 @@ def count_series(config: Config, values: Mapping[str, Mapping[str, int]]) -> int
     rows = rolling * len(LABEL_AGES) + len(windows.sizes) - rolling + len(windows.periods)
     cap = config.publish.max_slice_values
     published = sum(min(n, cap) for slices in values.values() for name, n in slices.items() if name != WHOLE)
-    return rows * (len(values) * len(names.COLUMN) + published * len(names.SLICE_COLUMNS))
+    per_value = rows * len(names.SLICE_COLUMNS) + len(names.RECENT)
+    return len(values) * rows * len(names.COLUMN) + published * per_value
 
 
 def expected_every(config: Config) -> int:
@@ -72,22 +77,92 @@ def info(config: Config) -> Metric:
     return names.INFO.of({(_version(), *seconds): 1})
 
 
-def _windows(outcome: Outcome) -> Iterator[Metric]:
-    import pandas as pd
+def changes(config: Config, detectors: Iterable[str]) -> Metric:
+    return names.DETECTOR_CHANGE.of_rows(
+        ((detector, format_time(entry.start), (entry.note or "")[:_LONGEST_NOTE]), entry.start / SECOND)
+        for detector in detectors
+        for entry in config.history(detector)
+        if entry.start is not None
+    )
 
-    if not outcome.digests:
+
+def _from_frame(family: names.Family, rows: pd.DataFrame, column: str) -> Metric:
+    keys = zip(*(rows[label].tolist() for label in family.labels), strict=True)
+    return family.of_rows(zip(keys, rows[column].astype(float).tolist(), strict=True))
+
+
+def _detectors(outcome: Outcome) -> Iterator[Metric]:
+    config, digests = outcome.plan.config, outcome.digests
+    if not digests:
         return
-    frames = []
-    for digest in outcome.digests:
-        rows = digest.snapshot
-        omitted = omitted_series(rows, outcome.plan.config.publish.max_slice_values)
-        frames.append(rows[~pd.MultiIndex.from_frame(rows[["slice", "slice_value"]]).isin(omitted)])
-    rows = pd.concat(frames)
+    windows, recent, omissions = [], [], Counter[tuple[str, ...]]()
+    firing = outcome.firing
+    for digest in digests:
+        loud = {(e.slice, e.slice_value) for e in firing if e.detector == digest.detector}
+        omitted = omitted_series(digest.snapshot, config.publish.max_slice_values, loud)
+        windows.append(without(digest.snapshot, omitted))
+        omissions.update((digest.detector, name) for name, _ in omitted)
+        overview = digest.overview.rows
+        recent.append(without(overview, omitted_series(overview, config.publish.max_slice_values, loud)))
+    rows = pd.concat(windows)
     whole = rows[rows["slice"] == WHOLE]
     for column, family in names.COLUMN.items():
-        shown = rows if column in names.SLICE_COLUMNS else whole
-        keys = shown[list(family.labels)].to_numpy().tolist()
-        yield family.of_rows(zip(keys, shown[column].astype(float).tolist(), strict=True))
+        yield _from_frame(family, rows if column in names.SLICE_COLUMNS else whole, column)
+    groups = pd.concat(recent)
+    groups = groups[groups["slice"] != WHOLE]
+    for column, family in names.RECENT.items():
+        yield _from_frame(family, groups, column)
+    yield names.OMITTED_VALUES.of(omissions)
+    yield changes(config, (digest.detector for digest in digests))
+    yield names.LABEL_DELAY.of_rows(
+        ((digest.detector, f"{100 * quantile:g}"), delay / SECOND)
+        for digest in digests
+        for quantile, delay in digest.overview.label_delays.items()
+    )
+
+
+def _profiles(outcome: Outcome) -> Iterator[Metric]:
+    profiles = {digest.detector: digest.overview.profile for digest in outcome.digests}
+    yield names.BAND_SHARE.of_rows(
+        ((detector, row.band, name), share)
+        for detector, profile in profiles.items()
+        for row in profile.bands.itertuples()
+        for name, share in (("positive", row.positive_share), ("negative", row.negative_share))
+    )
+    yield names.CLAIM.of_rows(
+        ((detector, row.metric, row.verdict), row.claimed)
+        for detector, profile in profiles.items()
+        for row in profile.claims.itertuples()
+    )
+    yield names.RELIABILITY.of_rows(
+        ((detector, f"{row.low:.1f}-{row.high:.1f}"), row.observed)
+        for detector, profile in profiles.items()
+        for row in profile.reliability.itertuples()
+    )
+
+
+def _alerts(outcome: Outcome) -> Iterator[Metric]:
+    firing = [(_alert_labels(episode), episode) for episode in outcome.firing]
+    yield names.ALERT_FIRING.of_samples((labels, 1) for labels, _ in firing)
+    yield names.ALERT_OBSERVED.of_samples((labels, episode.observed) for labels, episode in firing)
+    yield names.ALERT_LIMIT.of_samples((labels, episode.limit) for labels, episode in firing)
+    yield names.ALERT_SINCE.of_samples(
+        (labels, episode.since / SECOND) for labels, episode in firing if episode.since != NO_TIME
+    )
+    yield names.RULE_SERIES.of(outcome.states.groupby(list(names.RULE_SERIES.labels)).size().to_dict())
+
+
+def _alert_labels(episode: Episode) -> dict[str, str]:
+    return {**episode.labels, **{label: getattr(episode, label) for label in names.ALERT_LABELS}}
+
+
+def _notices(outcome: Outcome) -> Metric:
+    """By kind, since a sentence that holds a count would be a new series at every run."""
+    of_results = outcome.result_notices
+    counts = Counter[tuple[str, ...]]((notice.kind, notice.detector) for notice in of_results)
+    others = set(outcome.notices) - {notice.message for notice in of_results}
+    counts.update([("input", WHOLE)] * len(others))
+    return names.NOTICES.of(counts)
 
 
 def _job(outcome: Outcome) -> Iterator[Metric]:
@@ -96,6 +171,9 @@ def _job(outcome: Outcome) -> Iterator[Metric]:
     yield names.LAST_SUCCESS.of(time.time())
     yield names.AS_OF.of(plan.as_of / SECOND)
     yield names.EXPECTED_EVERY.of(expected_every(plan.config) / SECOND)
-    if plan.config.windows.rolling:
-        yield names.WINDOW_END.of({age: end / SECOND for age, end in published_ends(plan).items()})
+    yield names.WINDOW_END.of({age: end / SECOND for age, end in published_ends(plan).items()})
     yield names.RECORDS.of_rows(((side, f), ledger.fates[side, f]) for side in FATES for f in FATES[side])
+    yield _notices(outcome)
+    yield names.NEWEST_RECORD.of(
+        {source: newest / SECOND for source, newest in sorted(ledger.newest.items()) if newest != NO_TIME}
+    )

@@ -119,14 +119,15 @@ class Pushgateway(Server):
 
 
 class Prometheus(Server):
-    def __init__(self, folder, config=None):
+    def __init__(self, folder, config=None, flags=()):
         super().__init__(folder)
+        self.flags = flags
         self.data = self.folder / "data"
         (self.folder / "prometheus.yaml").write_text(yaml.safe_dump(config or {}))
 
     def command(self):
         storage = [f"--storage.tsdb.path={self.data}", "--storage.tsdb.retention.time=10y"]
-        return [program("prometheus"), "--config.file=prometheus.yaml", *storage]
+        return [program("prometheus"), "--config.file=prometheus.yaml", *storage, *self.flags]
 
     def api(self, path, **form):
         try:
