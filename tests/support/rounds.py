@@ -1,0 +1,83 @@
+"""Script what Kafka gives, round by round, and play it through the unbounded pipeline by TestStream."""
+
+import json
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
+from apache_beam.testing import test_stream
+
+from detmon.jobs.config_file import load_config
+from detmon.jobs.kafka import Batch, Increment, Position
+from detmon.jobs.read import parse_values
+from detmon.jobs.unbounded.notes import round_note
+from detmon.jobs.unbounded.pipeline import join_and_revise
+from detmon.jobs.unbounded.rounds import Cursor, Topic, next_round
+from detmon.jobs.unbounded.topics import watermark
+from detmon.monitors.times import parse_time
+from support.oracle import at, dated
+from support.runs import write_config
+
+
+def topics_config(folder, labels=None, **keys):
+    """Its broker is never asked."""
+    kafka = {side: {"kafka": {"brokers": "127.0.0.1:9", "topic": side}} for side in ("scores", "labels")}
+    kafka["labels"] |= labels or {}
+    return load_config(write_config(folder, **kafka | {"state": "state"} | keys))
+
+
+def increment(config, side, topic, partitions, lag=None):
+    """`partitions` maps each to its new rows, whose times are in hours."""
+    offsets, batches = dict(topic.position.offsets), []
+    for partition, rows in partitions.items():
+        start = offsets.get(partition, 0)
+        offsets[partition] = start + len(rows)
+        values = [row if isinstance(row, bytes) else json.dumps(dated([row])[0]).encode() for row in rows]
+        places = np.arange(start, offsets[partition])
+        if rows:
+            parsed = parse_values(config, side, 0, values, f"{side}[{partition}]", places)
+            batches.append(Batch(partition, parsed, offsets[partition]))
+    return Increment(batches, Position(side, offsets), dict.fromkeys(offsets, 0) | (lag or {}), [])
+
+
+class Script:
+    def __init__(self, config, buckets=2):
+        self.config, self.first, self.rounds = config, Cursor(buckets), []
+
+    @property
+    def cursor(self):
+        return self.rounds[-1].cursor if self.rounds else self.first
+
+    def poll(self, hour, scores=(), labels=(), lag=0):
+        """One round, with the clock at `hour`, and `lag` offsets of each topic left unread."""
+        polled = {}
+        for side, rows in (("scores", scores), ("labels", labels))[: 1 + bool(self.config.labels[0].kafka)]:
+            topic = self.cursor.topics.get(f"{side}[0]", Topic())
+            polled[f"{side}[0]"] = increment(self.config, side, topic, {0: rows}, {0: lag})
+        before = Cursor.decode(self.cursor.encode())
+        self.rounds.append(next_round(self.config, before, polled, parse_time(at(hour))))
+        return self
+
+    def up_to(self, count):
+        """The script as a checkpoint after that many rounds would have it."""
+        earlier = Script(self.config, self.first.buckets)
+        earlier.rounds = self.rounds[:count]
+        return earlier
+
+    def play(self):
+        """Run a new pipeline on the script."""
+        stream, before, clock = test_stream.TestStream(output_tags=["parcels", "notes"]), self.first, 0
+        for done in self.rounds:
+            stream.advance_processing_time((done.cursor.as_of - clock) / 1e6)
+            for tag, elements in (("parcels", done.parcels), ("notes", [round_note(done)])):
+                if elements:
+                    stream.add_elements(elements, tag, event_timestamp=watermark(before))
+                if done.cursor.progress > before.progress:
+                    stream.advance_watermark_to(watermark(done.cursor), tag)
+            before, clock = done.cursor, done.cursor.as_of
+        stream.advance_processing_time(0.5)
+        pipeline = beam.Pipeline(BundleBasedDirectRunner(), PipelineOptions(["--streaming"]))
+        outputs = pipeline | stream
+        join_and_revise(outputs["parcels"], outputs["notes"], self.config)
+        pipeline.run().wait_until_finish()
