@@ -74,6 +74,8 @@ def open_joined(
                 check_limits(config, records)
                 ledgers.append(ledger_of(parsed, as_of))
                 if parsed.side == "scores" and records.num_rows:
+                    if keep_ids and records["id"].null_count:
+                        raise InputError("scores: there is no column of ids. Name it in scores.columns.id.")
                     codes, names = texts(records, "detector")
                     seen.update(names[code] for code in np.flatnonzero(np.bincount(codes)))
                     if detectors:

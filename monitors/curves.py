@@ -1,15 +1,30 @@
 """ROC and precision-recall curves, from labelled scores that each carry their weight."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from detmon.monitors.arrays import ratio, run_starts
+from detmon.monitors.arrays import falling_order, ratio, run_starts
+from detmon.monitors.config import Config
 from detmon.monitors.config.sources import Sampling
+from detmon.monitors.flags import decide
 from detmon.monitors.intervals import Mass
-from detmon.monitors.records import Floats, Ints
+from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, numbers
 from detmon.monitors.tally import Labelled
 from detmon.monitors.weights import KINDS, Counts, Sample, kinds_of, weight_columns
+
+
+def labelled_scores(config: Config, detector: str, rows: pa.Table) -> tuple[Labelled, Counts]:
+    """From one detector's joined rows, none failed: the labelled ones, and the traffic for `sample_of`."""
+    turned, flags = decide(config.history(detector), rows)
+    labels = numbers(rows, "label")
+    weights = numbers(rows, "weight", 1.0, float) if config.sampling == "weighted" else None
+    everything = Labelled(numbers(rows, "time"), turned, labels == POSITIVE, flags, weights)
+    counts = {"scored": len(flags), "decided": (flags != NONE).sum(), "flagged": (flags == POSITIVE).sum()}
+    traffic = {name: np.array([float(count)]) for name, count in counts.items()}
+    return everything.take(np.flatnonzero(labels != NONE)), traffic
 
 
 def sample_of(sampling: Sampling, labelled: Labelled, traffic: Counts) -> Sample:
@@ -39,18 +54,28 @@ class Curve:
     score: Floats
     tp: Floats
     fp: Floats
-    tp_squares: Floats
-    fp_squares: Floats
+    _ends: Ints
+    """The last row of each point, in the two arrays below."""
+    _weights: Floats
+    _positive: Bools
 
     @staticmethod
     def of(labelled: Labelled, weights: Floats) -> "Curve":
-        order = np.argsort(-labelled.score)
-        scores, weights = labelled.score.take(order), weights.take(order)
+        order, scores = falling_order(labelled.score)
+        weights, positive = weights.take(order), labelled.positive.take(order)
         ends = np.flatnonzero(np.roll(run_starts(scores), -1))
-        positives = weights * labelled.positive.take(order)
-        negatives = weights - positives
-        sums = (np.cumsum(terms).take(ends) for terms in (positives, negatives, positives**2, negatives**2))
-        return Curve(scores.take(ends), *sums)
+        tp, fp = (np.cumsum(weights * members).take(ends) for members in (positive, ~positive))
+        return Curve(scores.take(ends), tp, fp, ends, weights, positive)
+
+    @cached_property
+    def _squares(self) -> list[Floats]:
+        squares = self._weights**2
+        return [np.cumsum(squares * own).take(self._ends) for own in (self._positive, ~self._positive)]
+
+    @property
+    def heaviest(self) -> Floats:
+        """The largest weight among the flagged labels."""
+        return np.maximum.accumulate(self._weights).take(self._ends)
 
     @property
     def recall(self) -> Floats:
@@ -60,16 +85,16 @@ class Curve:
     def fpr(self) -> Floats:
         return ratio(self.fp, self.fp[-1])
 
-    def masses(self, points: Ints | slice = slice(None)) -> dict[str, Mass]:
+    def masses(self, points: Ints) -> dict[str, Mass]:
         """Of tp, fp, tn and fn, at these points."""
-        sums, squares = self.tp + self.fp, self.tp_squares + self.fp_squares
+        sums, squares = self.tp + self.fp, self._squares[0] + self._squares[1]
         above = squares[points] / sums[points]
         below = ratio(squares[-1] - squares[points], sums[-1] - sums[points])
         below = np.where(np.isnan(below), above, below)
         masses = {}
         for hits, misses, total, variance in (
-            ("tp", "fn", self.tp, self.tp_squares),
-            ("fp", "tn", self.fp, self.fp_squares),
+            ("tp", "fn", self.tp, self._squares[0]),
+            ("fp", "tn", self.fp, self._squares[1]),
         ):
             masses[hits] = Mass(total[points], variance[points], above)
             masses[misses] = Mass(total[-1] - total[points], variance[-1] - variance[points], below)

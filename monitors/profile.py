@@ -123,7 +123,11 @@ def _curve(stretch: _Stretch, sign: float) -> pd.DataFrame:
 
 def _by_class(stretch: _Stretch, bins: Ints, count: int, terms: Floats | None) -> Floats:
     """Sums per bin: those of the negatives, then those of the positives."""
-    return np.bincount(stretch.labelled.positive * count + bins, terms, 2 * count).reshape(2, count).astype(float)
+    return (
+        np.bincount(stretch.labelled.positive * count + bins, terms, 2 * count)
+        .reshape(2, count)
+        .astype(float)
+    )
 
 
 def _class_shares(stretch: _Stretch, bins: Ints, count: int) -> Floats:
