@@ -30,6 +30,7 @@ reference: {start: $start, end: $reference_end}
 
 # With no `alerts`, the default rules hold each detector against its reference.
 
+report: {title: A simulated month}
 explain:
   columns: [task, words, app]   # look for drift in these too
   max_episodes: 3

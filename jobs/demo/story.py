@@ -86,16 +86,15 @@ def tell(demo: Demo, outcome: Outcome, drill_downs: Sequence["DrillDown"]) -> st
             "The default rules, which know nothing of these, were left to find them."
         )
     ]
+    drifted = {done.subject.message: done.drifted for done in drill_downs}
     for number, incident in enumerate(INCIDENTS, 1):
         start, end = (demo.start + offset for offset in incident.period)
         when = f"from {wording.day(start)}" if end == demo.end else wording.stretch(start, end)
         lines += ["", _wrap(f"{when}, {incident.what}.", f"{number}. Planted: ")]
         episodes = incident.episodes(demo, outcome)
         lines.append(_wrap(_found(episodes, start), "   Found:   "))
-        messages = {episode.message for episode in episodes}
-        if done := next((one for one in drill_downs if one.subject.message in messages), None):
-            moved = ", ".join(done.drifted or ["no column"])
-            lines.append(_wrap(f"Evidently finds drift in {moved}.", "   Why:     "))
+        if moved := next((drifted[one.message] for one in episodes if one.message in drifted), None):
+            lines.append(_wrap(f"Evidently finds drift in {', '.join(moved)}.", "   Also:    "))
     others = unplanted(demo, outcome)
     lines += ["", "These fired too, though nothing was planted:" if others else "Nothing else fired."]
     lines += [_wrap(episode.message, "   ") for episode in others]
@@ -117,7 +116,8 @@ def _found(episodes: list[Episode], start: int) -> str:
     delay = wording.rough_duration(min(episode.since for episode in episodes) - start)
     state = "It is still firing." if any(episode.firing for episode in episodes) else "It has ended."
     count = wording.count(len(episodes), "episode")
-    return f"{episodes[0].message} In all, {count}, the first after {delay} of traffic. {state}"
+    detectors = wording.count(len({episode.detector for episode in episodes}), "detector")
+    return f"{episodes[0].message} In all, {count} on {detectors}, the first dated {delay} in. {state}"
 
 
 def _wrap(text: str, lead: str = "") -> str:

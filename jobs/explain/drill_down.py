@@ -81,7 +81,7 @@ def _write(
     current, reference = selected
     sides = [side for side in selected if side]
     analysis = snapshot.analyse(
-        prepare(config, [side.features for side in sides]),
+        prepare(config, [side.features for side in sides], subject.slice),
         [side.labelled for side in sides],
         subject.series,
         to_datetime(min(subject.period[1], as_of)),

@@ -33,7 +33,8 @@ def sample(frame: pd.DataFrame) -> pd.DataFrame:
     return frame if len(frame) <= MOST_ROWS else frame.sample(MOST_ROWS, random_state=0).sort_index()
 
 
-def prepare(config: Config, frames: list[pd.DataFrame]) -> Features:
+def prepare(config: Config, frames: list[pd.DataFrame], own_slice: str) -> Features:
+    """The columns of `own_slice` are left out: they have one value."""
     features = Features([pd.DataFrame() for _ in frames])
     if max(map(len, frames)) > MOST_ROWS:
         features.notes.append(f"Drift is measured on a random {MOST_ROWS:,} scores of each side at most.")
@@ -41,6 +42,9 @@ def prepare(config: Config, frames: list[pd.DataFrame]) -> Features:
     titles = {"score": "score", "label": "label"}
     titles |= {key: f"{part.column}{' (binned)' * bool(part.edges)}" for key, part in config.parts.items()}
     titles |= {f"extra:{name}": name for name in config.explain.columns if f"slice:{name}" not in titles}
+    for piece in config.slices:
+        for part in piece.columns if piece.name == own_slice else ():
+            titles.pop(part.field, None)
     for key, title in titles.items():
         name = inert(title)
         while name in features.sides[0]:

@@ -15,7 +15,8 @@ GRID = 1000
 """Paths are drawn in whole numbers, on a square of this size that is stretched over the plot."""
 
 _TIME_STEPS = (
-    *(SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR),
+    *(SECOND, 3 * SECOND, 10 * SECOND, 30 * SECOND, MINUTE, 2 * MINUTE, 5 * MINUTE),
+    *(15 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR),
     *(12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 10 * DAY, 21 * DAY),
 )
 _MOST_TIME_TICKS = 4
@@ -42,7 +43,7 @@ def as_percent(value: float) -> str:
 def as_number(value: float) -> str:
     if abs(value) >= 1e4 and value % 1000 == 0:
         return f"{value / 1e6:.6g}M" if abs(value) >= 1e6 else f"{value / 1e3:.6g}k"
-    return f"{value:.6g}"
+    return f"{value:.10g}"
 
 
 def number_axis(low: float, high: float, write: Callable[[float], str], widen: bool = True) -> Axis:

@@ -1,5 +1,6 @@
 """The top of the report: what is wrong, in sentences."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,14 @@ class Finding:
     id: str
     link: str
     """The drill-down's path from the report; empty if none was written."""
+
+    @property
+    def parts(self) -> list[str]:
+        """The message's first clause, which stands out, then text and dates in turn, so none is wrapped."""
+        message = wording.shorten(self.episode.message, 1000)
+        clause = re.match(r'(?:"[^"]*"|[^",]|,(?=\d))*+(?=, )', message)
+        cut = clause.end() if clause else 0
+        return [message[:cut], *re.split(r"(?<= )(\d{4}-\d\d-\d\d)(?= )", message[cut:])]
 
 
 @dataclass(frozen=True)

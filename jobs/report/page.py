@@ -12,6 +12,7 @@ from detmon.jobs.report.detectors import Budget, section, whole_row
 from detmon.jobs.report.findings import findings, headline, statuses
 from detmon.jobs.report.privacy import shown_episodes
 from detmon.jobs.report.tables import Line, Table, cells
+from detmon.jobs.report.trends import chart_of
 from detmon.monitors.alerts.episodes import Episode
 from detmon.monitors.outcome import Outcome
 
@@ -59,12 +60,19 @@ def render(outcome: Outcome, drill_downs: Collection[str] = ()) -> str:
     )
     firing, ended = ([e for e in episodes if e.firing == wanted] for wanted in (True, False))
     ended.sort(key=lambda episode: -(episode.until or 0))
+    found = findings(firing, drill_downs)
+    sections = [section(outcome.plan, d, by_detector.get(d.detector, []), budget) for d in detailed]
     page = templates().get_template("page.html")
     return page.render(
         config=config,
         as_of=outcome.plan.as_of,
         headline=headline(outcome, status_of),
-        firing=findings(firing, drill_downs),
+        firing=found,
+        lead_charts={
+            one.name: chart_of(found[one.name][0].episode.metric, one.trends[0])
+            for one in sections
+            if one.name in found and one.trends
+        },
         firing_count=len(firing),
         hidden_count=len(outcome.firing) - len(firing),
         ended=findings(ended, drill_downs),
@@ -74,7 +82,7 @@ def render(outcome: Outcome, drill_downs: Collection[str] = ()) -> str:
         status_of=status_of,
         anchors={digest.detector: f"detector-{number}" for number, digest in enumerate(detailed, 1)},
         overview=Table("Detector", [Line(d.detector, cells(whole_row(d))) for d in digests[:MOST_LISTED]]),
-        sections=[section(outcome.plan, d, by_detector.get(d.detector, []), budget) for d in detailed],
+        sections=sections,
         windows=windows,
         records={side: outcome.ledger.counts(side) for side in ("scores", "labels")},
     )

@@ -10,6 +10,8 @@ from detmon.jobs.report.wording import Row, decimal, percent
 from detmon.monitors.config.detectors import Entry
 from detmon.monitors.profile import Profile
 
+_LARGEST_DRAWN = 1e300
+"""Past this, the length of an axis overflows."""
 _SHARES = number_axis(0, 1, as_percent)
 
 
@@ -17,7 +19,7 @@ def profile_charts(profile: Profile, whole: Row, entry: Entry, target_fpr: float
     charts = []
     if len(profile.curve) and not math.isnan(whole["auc"]):
         charts += [_roc(profile.curve, whole, target_fpr), _precision_recall(profile.curve, whole)]
-    if len(profile.histogram):
+    if len(profile.histogram) and profile.histogram[["low", "high"]].abs().to_numpy().max() < _LARGEST_DRAWN:
         charts.append(_scores(profile.histogram, entry))
     if len(profile.reliability):
         charts.append(_reliability(profile.reliability, whole))

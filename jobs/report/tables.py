@@ -47,14 +47,14 @@ def cells(row: Row) -> dict[str, Figure]:
     labelled = row["positives"] if row["shared_negatives"] else row["labelled"]
     failed = f"{wording.count(row['failed'])} failed" if row["failed"] > 0 else ""
     return {
-        "Scores": Figure(wording.count(row["scored"]), f"{wording.count(labelled)} labelled", failed),
-        "Flagged": Figure(wording.percent(row["flag_rate"])),
         **wording.rates(row),
+        "Flagged": Figure(wording.percent(row["flag_rate"])),
+        "Scores": Figure(wording.count(row["scored"]), f"{wording.count(labelled)} labelled", failed),
     }
 
 
 def _slice_cells(row: Row) -> dict[str, Figure]:
-    own = cells(row) | {"FPR against the rest": _ratio(row)}
+    own = cells(row) | {"FPR vs the rest": _ratio(row)}
     own["Wrongly flagged"] = wording.figure(row, "wrongly_flagged")
     if row["shared_negatives"]:  # these would only repeat the detector's, or mislead
         own |= {"Precision": Figure(), "Wrongly flagged": Figure()}

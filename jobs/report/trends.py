@@ -54,6 +54,12 @@ _TRENDS = (
 _STYLES = ("first", "second", "third")
 
 
+def chart_of(metric: str, charts: Sequence[Chart]) -> Chart | None:
+    """The one of a detector's charts that shows this metric's episodes."""
+    titles = [trend.title for trend in _TRENDS if metric in (*trend.lines, *trend.also)]
+    return next((chart for chart in charts if chart.title in titles), None)
+
+
 def trend_charts(
     plan: Plan, digest: Digest, window: str, episodes: Sequence[Episode], most_points: int
 ) -> list[Chart]:

@@ -70,9 +70,9 @@ def figure(row: Row, name: str, hits: float = math.nan, trials: float = math.nan
 def rates(row: Row) -> dict[str, Figure]:
     """The figures that always stand together, by title."""
     return {
-        "AUC": figure(row, "auc"),
         "FPR": figure(row, "fpr", row["fp"], row["fp"] + row["tn"]),
         "FNR": figure(row, "fnr", row["fn"], row["fn"] + row["tp"]),
+        "AUC": figure(row, "auc"),
         "Precision": figure(row, "precision", row["tp"], row["tp"] + row["fp"]),
     }
 

@@ -6,6 +6,8 @@ from detmon.monitors.config.base import OneOrMore, Section, Text
 
 
 class Report(Section):
+    title: Text | None = None
+    """What the page is headed with. Default: the monitor's name."""
     min_count: int = Field(0, ge=0)
     """Hide slice values with fewer scores than this, since a small group can identify someone."""
 
