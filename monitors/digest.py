@@ -87,11 +87,11 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
     windows = history.windows
     rolling = windows["window"].isin(list(plan.config.windows.rolling))
     periods = windows[~rolling]
-    shown = [
-        windows[rolling & (windows["window_end"] == end)].assign(label_age=age)
-        for age, end in published_ends(plan).items()
-    ]
-    snapshot = pd.concat([*shown, periods.assign(label_age="0d")], ignore_index=True)
+    ends, is_rolling = windows["window_end"].to_numpy(), rolling.to_numpy()
+    shown = [(age, np.flatnonzero(is_rolling & (ends == end))) for age, end in published_ends(plan).items()]
+    ages, rows = zip(*shown, ("0d", np.flatnonzero(~is_rolling)), strict=True)
+    snapshot = windows.take(np.concatenate(rows)).reset_index(drop=True)
+    snapshot["label_age"] = pd.array(np.repeat(ages, [len(part) for part in rows]), "str")
     curves = _thin(windows[rolling & (windows["slice"] == WHOLE)])
     subject = Subject(plan, history.detector, windows, history.steps, history.references)
     usual_delay, slow_delay = (max(int(history.overview.label_delays.get(q, 0)), 0) for q in (0.5, 0.9))

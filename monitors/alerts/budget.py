@@ -35,6 +35,14 @@ def look_backs(longest: int) -> list[int]:
     return sorted({length for length in ladder if length < longest} | {longest})
 
 
+def between_doublings(lengths: Sequence[int]) -> list[int]:
+    """
+    >>> between_doublings(look_backs(24))
+    [3, 6, 12]
+    """
+    return [length for length in lengths[:-1] if length.bit_count() > 1]
+
+
 def chances(lengths: Sequence[int], step: int) -> float:
     """How many chances noise gets in 30 days, with stretches of these lengths in steps; none for a period.
 

@@ -63,7 +63,7 @@ def _share(track: Track, hits: Floats, trials: Floats) -> Gauge:
 
 def _auc(track: Track) -> Gauge:
     """Several windows give the mean of their AUCs, which serves to judge recovery."""
-    name = "auc_by_flag" if "auc_by_flag" in track.frame else "auc"
+    name = "auc_by_flag" if "auc_by_flag" in track.columns.frame else "auc"
     auc, se, fewest = (track.raw(name + suffix).astype(float) for suffix in ("", "_se", "_size"))
     of_share = fewest * auc * (1 - auc)
     variance = np.where(np.isnan(se), of_share, (fewest * se) ** 2)

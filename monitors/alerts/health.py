@@ -85,7 +85,8 @@ def _usual_pause(ends: Ints, calls: Ints, step: int) -> int:
     pauses = np.sort(np.diff(ends) - step)
     # The longest pause may have been an outage. Nights and weekends come again.
     usual = max(2 * int(pauses[-2]) if len(pauses) > 1 else 0, _MISSED_RECORDS * age // int(calls.sum()))
-    if len(pauses) and pauses[-1] >= _NIGHT and age < 15 * DAY:
+    rests_at_night = np.count_nonzero(pauses >= _NIGHT) >= max(age // (2 * DAY), 1)
+    if rests_at_night and age < 15 * DAY:  # too young to have shown two weekends
         return max(usual, _LONG_WEEKEND)
     return max(usual, DAY) if age < DAY else usual
 

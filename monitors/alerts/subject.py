@@ -9,7 +9,7 @@ import pandas as pd
 from detmon.monitors.alerts import gauges
 from detmon.monitors.alerts.gauges import Gauge, Setting
 from detmon.monitors.alerts.strata import Design
-from detmon.monitors.alerts.tracks import WHOLE_CODE, SeriesCodes, Stretches, Track
+from detmon.monitors.alerts.tracks import WHOLE_CODE, Columns, SeriesCodes, Stretches, Track
 from detmon.monitors.config.alerts import Rule
 from detmon.monitors.drift import BIN_COLUMNS
 from detmon.monitors.plan import Plan
@@ -32,16 +32,16 @@ class Subject:
     ) -> None:
         self.plan, self.detector, self.references = plan, detector, references
         sizes, codes = plan.config.windows, SeriesCodes()
-        of_windows = codes.of(windows)
+        columns, of_windows = Columns(windows), codes.of(windows)
         self.series_count = len(codes)
         window, names = pd.factorize(windows["window"])
         self.windows = {
-            name: Track(windows, np.flatnonzero(window == n), of_windows, sizes.rolling.get(name), sizes.step)
+            name: Track(columns, np.flatnonzero(window == n), of_windows, sizes.rolling.get(name), sizes.step)
             for n, name in enumerate(names)
         }
-        self.steps = Track(steps, np.arange(len(steps)), codes.of(steps), sizes.step, sizes.step)
+        self.steps = Track(Columns(steps), np.arange(len(steps)), codes.of(steps), sizes.step, sizes.step)
         self._references = [
-            Track(found.rows, np.arange(len(found.rows)), codes.of(found.rows), None, sizes.step)
+            Track(Columns(found.rows), np.arange(len(found.rows)), codes.of(found.rows), None, sizes.step)
             for found in references
         ]
         self.series = list(codes)

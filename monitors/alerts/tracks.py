@@ -16,6 +16,17 @@ Series = tuple[str, str]
 WHOLE_CODE = 0
 
 
+class Columns(dict[str, np.ndarray]):
+    """A frame's columns as arrays. pandas takes longer to hand one over than a rule takes to read it."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__()
+        self.frame = frame
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self.setdefault(name, self.frame[name].to_numpy())
+
+
 class SeriesCodes(dict[Series, int]):
     """Numbers a detector's series as they are met, the whole detector first."""
 
@@ -25,7 +36,7 @@ class SeriesCodes(dict[Series, int]):
     def of(self, frame: pd.DataFrame) -> Ints:
         keys = [frame[name] for name in ("slice", "slice_value")]
         starts = run_starts(*(pd.factorize(key)[0] for key in keys))
-        heads = zip(*(key.array[starts] for key in keys), strict=True)
+        heads = zip(*(key.array.take(np.flatnonzero(starts)).to_numpy() for key in keys), strict=True)
         codes = np.array([self.setdefault(series, len(self)) for series in heads], np.int64)
         return codes.take(np.cumsum(starts) - 1)
 
@@ -42,10 +53,10 @@ class Stretches:
 class Track:
     """Some rows of a frame, by series and then time. Only rows that exist cost anything."""
 
-    def __init__(self, frame: pd.DataFrame, rows: Ints, codes: Ints, length: int | None, step: int) -> None:
+    def __init__(self, columns: Columns, rows: Ints, codes: Ints, length: int | None, step: int) -> None:
         """`codes` are those of the frame's rows. With no `length`, each series has one row."""
-        self.frame, self._codes, self.length, self.step = frame, codes, length, step
-        ends = frame["window_end"].to_numpy(np.int64)
+        self.columns, self._codes, self.length, self.step = columns, codes, length, step
+        ends = columns["window_end"].astype(np.int64, copy=False)
         self._rows = rows[np.lexsort((ends[rows], codes[rows]))]
         self.code: Ints = codes[self._rows]
         self.end: Ints = ends[self._rows]
@@ -61,11 +72,10 @@ class Track:
     def only(self, wanted: Bools) -> "Track":
         if wanted.all():
             return self
-        return Track(self.frame, self._rows[wanted], self._codes, self.length, self.step)
+        return Track(self.columns, self._rows[wanted], self._codes, self.length, self.step)
 
     def raw(self, name: str) -> np.ndarray:
-        column: np.ndarray = self.frame[name].to_numpy()[self._rows]
-        return column
+        return self.columns[name].take(self._rows)
 
     def counts(self, names: Iterable[str]) -> Floats:
         """These columns, one above the other, with 0 for null."""
@@ -86,16 +96,18 @@ class Track:
     def _time_keys(self) -> Ints:
         return self.code * self._steps + self.end // self.step - self._first
 
-    def _keys(self, code: Ints, end: Ints, back: Ints | int = 0) -> Ints:
-        """Back-to-back windows get consecutive keys."""
-        tiles = self._steps // self._stride + 1
-        tile, phase = np.divmod(end // self.step - self._first, self._stride)
-        keys: Ints = (code * self._stride + phase) * (tiles + 1) + np.clip(tile - back, -1, tiles - 1)
-        return keys
+    def _keys(self, code: Ints, end: Ints, *backs: Ints | int) -> list[Ints]:
+        """Of the windows that lie so many before these. Back-to-back windows get consecutive keys."""
+        tiles, tile, lane = self._steps // self._stride + 1, end // self.step - self._first, code
+        if self._stride > 1:
+            tile, phase = np.divmod(tile, self._stride)
+            lane = code * self._stride + phase
+        first = lane * (tiles + 1)
+        return [first + np.clip(tile - back, -1, tiles - 1) for back in backs]
 
     @cached_property
     def _tiling(self) -> tuple[Ints, Ints]:
-        keys = self._keys(self.code, self.end)
+        (keys,) = self._keys(self.code, self.end, 0)
         order = np.argsort(keys, kind="stable")
         return order, keys[order]
 
@@ -105,7 +117,8 @@ class Track:
         return sums
 
     def pool(self, running_sums: Floats, stretches: Stretches) -> Floats:
-        keys, code, end = self._tiling[1], stretches.code, stretches.end
-        lo = np.searchsorted(keys, self._keys(code, end, stretches.count), side="right")
-        hi = np.searchsorted(keys, self._keys(code, end), side="right")
-        return running_sums.take(hi, axis=1) - running_sums.take(lo, axis=1)
+        bounds = self._keys(stretches.code, stretches.end, stretches.count, 0)
+        lo, hi = (np.searchsorted(self._tiling[1], bound, side="right") for bound in bounds)
+        sums = running_sums.take(hi, axis=1)
+        sums -= running_sums.take(lo, axis=1)
+        return sums

@@ -22,7 +22,7 @@ BREACH = np.dtype(
 )
 """A stretch with enough evidence against the limit. `source` and `count` say how to read it again."""
 
-_AT_ONCE = 16_384
+_AT_ONCE = 8192
 _FIRST_ROWS = 32
 _WITHIN = 3.0
 """The evidence of being within the limit that ends an episode."""
@@ -59,6 +59,8 @@ class Watch:
         self._reference_bars = -np.log(rate * budget.series_shares(covered))
         self.bars = self._reference_bars + np.log(budget.chances(lengths, windows.step))
         self.compares = rule.needs_reference or rule.metric in gauges.NEED_BINS
+        self.closely = np.arange(len(covered)) == WHOLE_CODE
+        """By code: who gets every look-back. Slices are many, and skip every other one."""
 
     def _source(self, everything: Track, counts: Sequence[int]) -> Source:
         track = everything.only(self.covered[everything.code] | (everything.code == WHOLE_CODE))
@@ -89,11 +91,16 @@ class Watch:
         found = [np.empty(0, BREACH)]
         for number, source in enumerate(self.sources):
             rows = np.flatnonzero(self.covered[source.track.code])
-            batch = _AT_ONCE // len(source.counts)
-            for first in range(0, len(rows), batch):
-                some = rows[first : first + batch]
-                counts = np.repeat(source.counts, len(some))
-                found.append(self._breaches(number, np.tile(some, len(source.counts)), counts))
+            close = rows[self.closely[source.track.code[rows]]]
+            fine = budget.between_doublings(source.counts) if self.rule.metric in gauges.SCANNED else []
+            coarse = [count for count in source.counts if count not in fine]
+            for some, counts in ((rows, coarse), (close, fine)):
+                batch = _AT_ONCE // max(len(counts), 1)
+                for first in range(0, len(some) if counts else 0, batch):
+                    part = some[first : first + batch]
+                    found.append(
+                        self._breaches(number, np.tile(part, len(counts)), np.repeat(counts, len(part)))
+                    )
         every = np.concatenate(found)
         return every[np.lexsort((-every["evidence"], every["end"], every["code"]))]
 
