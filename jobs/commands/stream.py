@@ -24,6 +24,9 @@ def stream(
     from detmon.jobs.config_file import load_config
 
     config = load_config(config_path)
+    if config.state is None:
+        folder = os.path.dirname(os.path.abspath(config_path))
+        config = config.model_copy(update={"state": os.path.join(folder, "state")})
     if beam_arguments:
         from detmon.jobs.runners import beam_options, is_embedded
 
@@ -38,6 +41,4 @@ def stream(
             return
     from detmon.jobs.stream import run_stream
 
-    if config.state is None:
-        config = config.model_copy(update={"state": os.path.join(os.path.dirname(config_path), "state")})
     run_stream(config, json_logs=json_logs, rebuild=rebuild, beam_arguments=beam_arguments or ())

@@ -63,15 +63,13 @@ class FileFeed(Feed):
         self._todo, self.moved = recognise(source, listed, waiting, now, self.config.kept_for)
         self.lag = sum(file.size - seen.offset for file, seen in self._todo)
         self.lag += sum(self._waits[path].file.size for path in waiting if self._waits[path].lags)
-        self._note_waits()
-        if not listed and not source.files and self.side == "scores":
-            self.notices.append(
-                f"No file of {self.name} is there yet. If none is to come, check scores.path."
-            )
+        self._note_waits(source)
 
-    def _note_waits(self) -> None:
+    def _note_waits(self, source: Source) -> None:
         self.notices = [wait.notice for wait in self._waits.values()][:10]
         self.drained = not any(wait.lags for wait in self._waits.values())
+        if not source.files and self.side == "scores":
+            self.notices.append(f"No file of {self.name} is there yet. If none is to come, check its path.")
 
     def read(self, source: Source) -> Iterator[Parsed | None]:
         for file, seen in self._todo:
@@ -94,7 +92,7 @@ class FileFeed(Feed):
                     notice = f"A file is left unread: {error}"
                     self._waits[file.path] = _Wait(file, notice, time.time() + STILL_SECONDS)
         self._todo = []
-        self._note_waits()
+        self._note_waits(source)
 
     def _read_file(self, file: File, seen: Seen) -> Iterator[Parsed | None]:
         with open_file(file.path) as stream:
@@ -111,6 +109,8 @@ class FileFeed(Feed):
         where = self.config, self.side, self.index
         lines = pieces_from(*where, file, seen.offset, seen.line)
         pieces = lines if lines is not None else _after(pieces_of(*where, [file]), seen.row_groups or 0)
+        if seen.whole and seen.row_groups is None:  # it was only touched or moved
+            pieces = []
         self.again = seen.again
         if seen.again and pieces and not seen.offset:
             self.events.append(

@@ -1,0 +1,240 @@
+"""Each row of each file is read once, whatever happens to the files."""
+
+import gzip
+import io
+import os
+import shutil
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.runs import write_config
+
+from detmon.jobs.config_file import load_config
+from detmon.jobs.read import pieces
+from detmon.jobs.state import files
+from detmon.jobs.state.files import FileFeed
+from detmon.jobs.state.manifest import Manifest, Source, decode, encode
+from detmon.monitors.errors import InputError
+from detmon.monitors.times import DAY
+
+HEADER = "id,time,score\n"
+
+
+def lines(*numbers):
+    return "".join(f"t{number},2026-01-01T00:00:00Z,{number}\n" for number in numbers)
+
+
+def parquet(*numbers, **options):
+    sink = io.BytesIO()
+    table = pa.table(
+        {"id": [f"t{n}" for n in numbers], "time": ["2026-01-01"] * len(numbers), "score": numbers}
+    )
+    pq.write_table(table, sink, **options)
+    return sink.getvalue()
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def age(path):
+    os.utime(path, (time.time() - 600,) * 2)
+
+
+class Follower:
+    """Reads as one run after another would: only the stored position passes between them."""
+
+    def __init__(self, folder, path="in"):
+        self.folder = folder / "in"
+        self.folder.mkdir()
+        self.config = load_config(write_config(folder, scores={"path": path}, state="state"))
+        self.source = Source()
+
+    def read(self, pieces=None, patient=False, now=0):
+        self.feed = FileFeed(self.config, "scores", 0, str(self.folder.parent))
+        self.feed.patient = patient
+        self.feed.survey(self.source, now)
+        self.batches, done = [], 0
+        for parsed in self.feed.read(self.source):
+            if parsed:
+                self.batches.append(parsed)
+            elif (done := done + 1) == pieces:
+                break
+        self.source = decode(encode(Manifest(sources={"": self.source})), "").sources[""]
+        return sorted(score for parsed in self.batches for score in parsed.records["score"].to_pylist())
+
+
+@pytest.fixture
+def follower(tmp_path):
+    return Follower(tmp_path)
+
+
+def test_new_files_and_a_log_that_grows(follower):
+    log = follower.folder / "a.csv"
+    log.write_text(HEADER)
+    assert follower.read() == []
+    append(log, lines(1, 2))
+    assert follower.read() == [1, 2]
+    assert follower.read() == []
+    assert not follower.feed.moved
+    append(log, lines(3) + "t4,never,4\n")
+    (follower.folder / "b.parquet").write_bytes(parquet(5))
+    assert follower.read() == [3, 5]
+    assert [row["line"] for parsed in follower.batches for row in parsed.rejected] == [5]
+    log.touch()
+    assert follower.read() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'id,time,note,score\nt1,2026-01-01,"x\ny",125\nt2,2026-01-01,,250\n'),
+        ("a.jsonl", "".join(f'{{"id":"t{n}","time":"2026-01-01","score":{n}}}\n' for n in (125, 250))),
+    ],
+)
+def test_a_file_written_a_byte_at_a_time(follower, name, text):
+    found = []
+    for character in text:
+        append(follower.folder / name, character)
+        found += follower.read()
+        assert not any(parsed.rejected for parsed in follower.batches)
+    assert found == [125, 250]
+
+
+def test_a_last_line_with_no_end_is_read_once_the_file_is_still(follower):
+    log = follower.folder / "a.csv"
+    log.write_text(HEADER + lines(1, 2).rstrip())
+    assert follower.read() == [1]
+    assert "no line end" in follower.feed.notices[0]
+    age(log)
+    assert follower.read() == [2]
+    append(log, "\n" + lines(3) + "t4,2026-")
+    age(log)
+    assert follower.read() == [3]
+    assert not follower.feed.events
+    append(log, "01-01,4\n")
+    assert follower.read() == [4]
+
+
+def test_a_line_that_goes_on_after_it_was_read_is_reported(follower):
+    log = follower.folder / "a.csv"
+    log.write_text(HEADER + lines(1).rstrip())
+    age(log)
+    follower.read()
+    append(log, "5\n")
+    follower.read()
+    assert "may have been misread" in follower.feed.events[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.parquet", parquet(1, 2)), ("a.csv.gz", gzip.compress((HEADER + lines(1, 2)).encode()))],
+    ids=["parquet", "gzip"],
+)
+def test_a_file_that_is_not_whole_waits_and_holds_expiry_back(follower, name, content):
+    for length in (2, len(content) // 2, len(content) - 1):
+        (follower.folder / name).write_bytes(content[:length])
+        assert follower.read() == []
+        assert not follower.feed.drained
+        assert name in follower.feed.notices[0]
+    (follower.folder / name).write_bytes(content)
+    assert follower.read() == [1, 2]
+    assert follower.feed.drained
+
+
+@pytest.mark.parametrize("path", ["in", "in/a.csv"], ids=["within the path", "out of it"])
+@pytest.mark.parametrize("rotate", [os.rename, shutil.copy], ids=["rename", "copy and truncate"])
+def test_rotation_loses_and_repeats_nothing(tmp_path, path, rotate):
+    follower = Follower(tmp_path, path)
+    log, first, second = (follower.folder / name for name in ("a.csv", "a.csv.1", "a.csv.2"))
+    log.write_text(HEADER + lines(1))
+    assert follower.read() == [1]
+    append(log, lines(2))
+    rotate(log, first)
+    log.write_text(HEADER + lines(3, 4, 5))
+    assert follower.read() == [2, 3, 4, 5]
+    append(first, lines(6))
+    append(log, lines(7))
+    first.rename(second)
+    rotate(log, first)
+    log.write_text("")
+    assert follower.read() == [6, 7]
+    append(log, HEADER + lines(8))
+    assert follower.read() == [8]
+    assert not follower.feed.events
+
+
+def test_a_replaced_file_is_read_again_even_at_the_same_size(follower):
+    (follower.folder / "a.csv").write_text(HEADER + lines(1, 2, 3))
+    follower.read()
+    (follower.folder / "a.csv").write_text(HEADER + lines(1, 5, 3))
+    age(follower.folder / "a.csv")
+    assert follower.read() == [1, 3, 5]
+    assert "was replaced" in follower.feed.events[0]
+
+
+def test_rows_with_no_id_are_told_from_those_of_an_earlier_file(follower):
+    keys = set()
+    for value in (1, 22):
+        (follower.folder / "a.csv").write_text(f"time,score\n2026-01-01,{value}\n")
+        follower.read()
+        keys.add(follower.batches[0].records["key_high"][0].as_py())
+    assert len(keys) == 2
+
+
+def test_a_deleted_file_is_known_if_it_returns_and_is_forgotten_in_time(follower):
+    file = follower.folder / "a.parquet"
+    file.write_bytes(parquet(1))
+    assert follower.read() == [1]
+    shutil.rmtree(follower.folder)
+    assert follower.read() == []
+    follower.folder.mkdir()
+    file.write_bytes(parquet(1))
+    assert follower.read() == []
+    file.unlink()
+    follower.read()
+    follower.read(now=365 * DAY)
+    assert follower.source.files == []
+
+
+def test_a_large_file_is_taken_up_where_a_commit_left_it(follower, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_ROWS", 2)
+    monkeypatch.setattr(pieces, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(files, "_ROWS_IN_MEMORY", 0)
+    (follower.folder / "a.parquet").write_bytes(parquet(1, 2, 3, 4, 5, row_group_size=2))
+    assert [follower.read(pieces=1) for _ in range(4)] == [[1, 2], [3, 4], [5], []]
+
+
+def test_a_file_replaced_while_it_is_read_gives_nothing_yet(follower, monkeypatch):
+    log, read_piece = follower.folder / "a.csv", files.read_piece
+    log.write_text(HEADER + lines(1, 2))
+
+    def racing(*arguments):
+        log.write_text(HEADER + lines(333, 444))
+        return read_piece(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "read_piece", racing)
+        assert follower.read() == []
+    assert follower.read() == [333, 444]
+
+
+def test_a_bad_file_fails_a_run_but_not_a_stream(follower):
+    (follower.folder / "a.csv").write_text("id,time,value\nt1,2026-01-01,1\n")
+    (follower.folder / "b.csv").write_text(HEADER + lines(2))
+    with pytest.raises(InputError, match="score"):
+        follower.read()
+    assert follower.read(patient=True) == [2]
+    assert "left unread" in follower.feed.notices[0]
+    (follower.folder / "a.csv").write_text(HEADER + lines(1))
+    assert follower.read() == [1]
+
+
+def test_a_path_with_no_file_fails_only_a_first_run(follower):
+    with pytest.raises(InputError, match="no file"):
+        follower.read()
+    assert follower.read(patient=True) == []
+    assert "No file" in follower.feed.notices[0]
