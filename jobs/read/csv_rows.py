@@ -107,7 +107,7 @@ def _search_header(plan: Plan, head: bytes) -> Header | None:
         if best and delimiter.encode() not in head:
             continue
         rows, ends = _first_rows(lines, delimiter, 1)
-        if not rows or len(rows[0]) < 2 or not _has_needs(plan, rows[0]):
+        if not rows or sum(map(bool, rows[0])) < 2 or not _has_needs(plan, rows[0]):
             rows, ends = _first_rows(lines, delimiter, MAX_TITLE_ROWS + 1)
         if not any(cell.strip() for row in rows for cell in row):
             continue

@@ -81,8 +81,9 @@ def _list_local(pattern: str) -> tuple[str, list[File] | None]:
     else:
         matches = [root]
     files = []
+    seen = {os.path.realpath(root)} if rest else set()  # a link may lead back to a folder above it
     for match in matches:
-        for path in _walk(match, set()) if os.path.isdir(match) else [match]:
+        for path in _walk(match, seen) if os.path.isdir(match) else [match]:
             try:
                 status = os.stat(path)
             except FileNotFoundError:  # rotated away since it was listed
@@ -122,7 +123,11 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
 
 def _file_system(url: str) -> Any:
     from apache_beam.io.filesystems import FileSystems
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.options.value_provider import RuntimeValueProvider
 
+    if FileSystems._pipeline_options is None and RuntimeValueProvider.runtime_options is None:
+        FileSystems.set_options(PipelineOptions([]))  # outside a pipeline; Beam's S3 client needs some
     try:
         return FileSystems.get_filesystem(url)
     except ValueError:
@@ -136,11 +141,17 @@ def _list_remote(pattern: str) -> tuple[str, list[File] | None]:
     wildcard = _WILDCARD.search(pattern)
     root = pattern[: wildcard.start()].rpartition("/")[0] if wildcard else pattern
     system = _file_system(pattern)
+    # Object stores have no folders, so ask both for the name and for what is under it.
+    is_bucket = "/" not in pattern.partition("://")[2]
     try:
-        # Object stores have no folders, so ask both for the name and for what is under it.
-        named, under = (result.metadata_list for result in system.match([pattern, f"{pattern}/**"]))
+        named = [] if is_bucket else system.match([pattern])[0].metadata_list
+        under = system.match([f"{pattern}/**"])[0].metadata_list
     except OSError as error:
-        raise RunError(f"{pattern}: can't list the files: {error}") from None
+        causes = getattr(error, "exception_details", None) or {pattern: error}
+        cause = str(next(iter(causes.values()))).strip()
+        raise RunError(
+            f"{pattern}: can't list the files: {cause}\nCheck the path and the credentials."
+        ) from None
     rest = pattern[len(root) + 1 :]
     found = [item for item in named if not rest or _wanted_match(rest, item.path[len(root) + 1 :])]
     found += [

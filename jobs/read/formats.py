@@ -158,7 +158,7 @@ def _kind_of_json(plan: Plan, path: str, head: bytes) -> Kind | None:
         return "jsonl" if re.search(r"(?i)\.(jsonl|ndjson|log)(\.\w+)?$", path) else "json"
     record = load(first)
     if isinstance(record, dict):
-        return "json" if not rest.strip() and wrapped_records(plan, record) else "jsonl"
+        return "json" if not rest.strip() and wrapped_records(plan, record) is not None else "jsonl"
     return "json" if rest.strip() and not re.search(rb"(?m)^\{.*\}\r?$", rest) else "jsonl"
 
 
@@ -183,7 +183,9 @@ def _raws(
     if layout.kind == "parquet":
         from detmon.jobs.read.parquet_rows import read_parquet
 
-        source = pa.BufferReader(content.read()) if layout.codec else stream if "://" in path else path
+        source = (
+            pa.BufferReader(content.read()) if layout.codec else stream if "://" in path else pa.OSFile(path)
+        )
         yield from read_parquet(plan, path, source, None if end is None else range(start, end), line or 1)
     elif layout.kind == "workbook":
         from detmon.jobs.read.sheet_rows import read_workbook

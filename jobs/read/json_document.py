@@ -26,18 +26,20 @@ def wrapped_records(plan: Plan, value: Any) -> list[Any] | None:
         return None
     if any(value_at(value, name) is not ABSENT for name in (*plan.needs[0].names, plan.source.columns.id)):
         return None
-    lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
-    return lists[0] if len(lists) == 1 else None
+    lists = [item for item in value.values() if isinstance(item, list)]
+    filled = [item for item in lists if item and isinstance(item[0], dict)]
+    return filled[0] if len(filled) == 1 else [] if lists == [[]] else None
 
 
 def read_document(plan: Plan, path: str, stream: Any) -> Iterator[Raw]:
     """A record's place is its number, since a whole array may be one line."""
     done = 0
-    for values in _values(path, io.TextIOWrapper(stream, "utf-8", "detmon-1252")):
-        if not done and len(values) == 1:
-            values = wrapped_records(plan, values[0]) or values
-        yield from_records(plan, path, values, np.arange(done + 1, done + 1 + len(values)))
-        done += len(values)
+    with io.TextIOWrapper(stream, "utf-8", "detmon-1252") as text:
+        for values in _values(path, text):
+            if not done and len(values) == 1 and (wrapped := wrapped_records(plan, values[0])) is not None:
+                values = wrapped
+            yield from_records(plan, path, values, np.arange(done + 1, done + 1 + len(values)))
+            done += len(values)
 
 
 def _values(path: str, stream: io.TextIOWrapper) -> Iterator[list[Any]]:

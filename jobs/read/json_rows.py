@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from detmon.jobs.read.cells import mask_of
 from detmon.jobs.read.lines import NEWLINE, RETURN, decode, encoding_notice, positions_of
-from detmon.jobs.read.nested import ABSENT, columns_of, descend, paths_in
+from detmon.jobs.read.nested import ABSENT, columns_of, descend, paths_in, text_of, value_at
 from detmon.jobs.read.plan import Plan, Use
 from detmon.jobs.read.raw import Raw, Steps, find_name, one_array, steps_of
 from detmon.monitors.records import Ints
 
 _SAMPLE = 24
-_FEWEST_FOR_ARROW = 64
+_FEWEST_FOR_ARROW = 32
 _MOST_FOUND = 300
+_EXPLORED = 5000
 _BLOCK_BYTES = 1 << 19
 
 
@@ -28,7 +30,7 @@ def from_records(plan: Plan, origin: str, records: Sequence[Any], places: Ints) 
         origin,
         columns_of(objects, plan.wanted),
         places[is_object],
-        found_in(_spread(objects)),
+        found_in(objects[:_EXPLORED] if plan.exploring else _spread(objects)),
         has_header=False,
     )
     for row in np.flatnonzero(~is_object).tolist():
@@ -43,7 +45,8 @@ def found_in(records: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _spread(items: Sequence[Any]) -> Sequence[Any]:
-    return items if len(items) <= _SAMPLE else [*items[:8], *items[8 :: len(items) // (_SAMPLE - 8)]]
+    """The first few, and some from further on."""
+    return [*items[:4], *items[4 :: max(len(items) // _SAMPLE, 101)]]
 
 
 def load(line: bytes | bytearray) -> Any:
@@ -72,7 +75,7 @@ def read_lines(plan: Plan, origin: str, data: bytes | bytearray, places: Ints | 
 def _read(
     plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
 ) -> Iterator[Raw]:
-    if len(starts) >= _FEWEST_FOR_ARROW:
+    if len(starts) >= _FEWEST_FOR_ARROW and not plan.exploring:
         if (raw := _through_arrow(plan, origin, data, starts, ends, places)) is not None:
             yield raw
             return
@@ -107,7 +110,9 @@ def _through_arrow(
     sample = [load(data[starts[row] : ends[row]]) for row in _spread(range(len(starts)))]
     found = found_in(sample)
     text = pa.py_buffer(data)[starts[0] : ends[-1]]
-    paths, seen, tree = {}, set(), {}  # type: ignore[var-annotated]
+    paths: dict[str, Steps] = {}
+    seen: set[str] = set()
+    tree: dict[Any, Any] = {}
     for name, use in plan.wanted.items():
         steps, values = _resolve(name, sample)
         paths[name] = steps
@@ -128,6 +133,12 @@ def _through_arrow(
     if table.num_rows != len(starts):
         return None
     columns = {name: descend(one_array(table[steps[0]]), steps[1:]) for name, steps in paths.items()}
+    for name, column in columns.items():
+        if column is not None and 0 < column.null_count < len(column):  # a gap may be another spelling
+            gaps = np.flatnonzero(mask_of(column.is_null()))
+            records = (load(data[starts[row] : ends[row]]) for row in _spread(gaps.tolist()))
+            if any(isinstance(each, dict) and text_of(value_at(each, name)) is not None for each in records):
+                return None
     present = {
         name: column
         for name, column in columns.items()

@@ -4,12 +4,14 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from detmon.jobs.read.plan import Use
 from detmon.jobs.read.raw import Steps, find_name, steps_of
 
 ABSENT: Any = object()
@@ -70,24 +72,35 @@ def text_of(value: Any) -> str | None:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def text_array(values: Iterable[Any]) -> pa.Array:
-    texts = [value if type(value) is str else text_of(value) for value in values]
+def _number_text(value: Any) -> str | None:
+    """A decoded 1.234 as 1.2340, which no `decimal` setting can take for a thousand."""
+    text = text_of(value)
+    return (
+        f"{text}0"
+        if text and isinstance(value, float | Decimal) and text[-4:-3] == "." and "e" not in text.lower()
+        else text
+    )
+
+
+def text_array(values: Iterable[Any], use: Use = Use.OTHER) -> pa.Array:
+    write = _number_text if use is Use.NUMBER else text_of
+    texts = [value if type(value) is str else write(value) for value in values]
     try:
         return pa.array(texts, pa.string())
     except UnicodeEncodeError:  # JSON can spell half of a surrogate pair
         return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
-def columns_of(records: Sequence[dict[str, Any]], names: Iterable[str]) -> dict[str, pa.Array]:
+def columns_of(records: Sequence[dict[str, Any]], wanted: dict[str, Use]) -> dict[str, pa.Array]:
     """The wanted columns of decoded records, as text. One that no record has is left out."""
     keys = list(set().union(*records))
     columns = {}
-    for name in names:
+    for name, use in wanted.items():
         if find_name(name, keys) is None and find_name(str(steps_of(name)[0]), keys) is None:
             continue
         values = [record[name] if name in record else value_at(record, name) for record in records]
         if any(value is not ABSENT for value in values):
-            columns[name] = text_array(values)
+            columns[name] = text_array(values, use)
     return columns
 
 

@@ -13,10 +13,14 @@ from detmon.jobs.read.plan import Plan, Use
 from detmon.jobs.read.raw import BATCH_ROWS, Raw, Steps, find_name, locate
 from detmon.monitors.errors import InputError
 
+_ROWS_WORTH_DICTIONARIES = 2000
+
 
 def open_parquet(path: str, source: Any, **options: Any) -> pq.ParquetFile:
     try:
-        return pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20, **options)
+        return pq.ParquetFile(
+            source, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us", **options
+        )
     except (pa.ArrowInvalid, OSError):
         raise NotWholeError.of(path, "Parquet") from None
 
@@ -42,16 +46,31 @@ def _stored_prefix(schema: pa.Schema, steps: Steps) -> str:
     return prefix
 
 
+def _select(plan: Plan, schema: pa.Schema) -> tuple[tuple[str, ...], dict[str, Steps], list[str]]:
+    """The names found, the way to each wanted column, and what to ask Parquet for."""
+    found = tuple(each for item in schema for each in _paths(item.name, item.type))
+    paths = {name: steps for name in plan.wanted if (steps := locate(name, schema.names))}
+    return found, paths, list(dict.fromkeys(_stored_prefix(schema, steps) for steps in paths.values()))
+
+
+def _is_spark_time(plan: Plan, file: pq.ParquetFile, name: str, steps: Steps) -> bool:
+    """Spark's INT96 times are in UTC, though they name no zone."""
+    if plan.wanted[name] is not Use.TIME or not file.metadata.created_by.startswith("parquet-mr"):
+        return False
+    path = ".".join(map(str, steps))
+    return any(column.path == path and column.physical_type == "INT96" for column in file.schema)
+
+
 def read_parquet(plan: Plan, path: str, source: Any, groups: Sequence[int] | None, row: int) -> Iterator[Raw]:
     """A row's place is its number, from 1."""
     file = open_parquet(path, source)
     schema = file.schema_arrow
-    found = tuple(each for item in schema for each in _paths(item.name, item.type))
-    paths = {name: steps for name in plan.wanted if (steps := locate(name, schema.names))}
-    words = [steps[0] for name, steps in paths.items() if plan.wanted[name] is Use.WORD and len(steps) == 1]
-    words = [name for name in words if name in found]
-    file = open_parquet(path, source, metadata=file.metadata, read_dictionary=words)
-    selected = list(dict.fromkeys(_stored_prefix(schema, steps) for steps in paths.values()))
+    found, paths, selected = plan.remember(schema.serialize().to_pybytes(), lambda: _select(plan, schema))
+    if file.metadata.num_rows > _ROWS_WORTH_DICTIONARIES:
+        words = [steps[0] for name, steps in paths.items() if plan.wanted[name] is Use.WORD]
+        words = [name for name in words if name in found]
+        file = open_parquet(path, source, metadata=file.metadata, read_dictionary=words)
+    instants = [name for name, steps in paths.items() if _is_spark_time(plan, file, name, steps)]
     try:
         if not file.metadata.num_rows and plan.side == "labels":
             return
@@ -59,6 +78,7 @@ def read_parquet(plan: Plan, path: str, source: Any, groups: Sequence[int] | Non
         for batch in batches:
             columns = {name: descend(batch[steps[0]], steps[1:]) for name, steps in paths.items()}
             present = {name: column for name, column in columns.items() if column is not None}
+            present |= {name: present[name].cast(pa.timestamp("us", "UTC")) for name in instants}
             yield Raw(path, present, np.arange(row, row + batch.num_rows), found)
             row += batch.num_rows
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:

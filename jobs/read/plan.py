@@ -93,6 +93,8 @@ class Plan:
     index: int
     keep: tuple[str, ...] = ()
     keep_ids: bool = False
+    exploring: bool = False
+    """Whether the columns are still unknown, so that the best guess will do and all names are of use."""
     memo: dict[Hashable, Any] = field(default_factory=dict, compare=False)
     """What was learnt of the source while this plan served."""
 

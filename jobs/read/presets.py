@@ -41,7 +41,7 @@ PRESETS = {
     ),
     "huggingface": _pairs("", "[0].", "[0][0]."),
     "openai-2023": Preset(
-        ("", "verdict", "label", "result"),
+        ("verdict", "label", "result", ""),
         words={
             **_OPENAI_BANDS,
             **{f"{band} ai-generated": score for band, score in _OPENAI_BANDS.items()},

@@ -1,9 +1,10 @@
 """Workbooks: xlsx, and also xls and ods."""
 
 import io
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -17,22 +18,42 @@ from detmon.jobs.read.plan import Plan, Use
 from detmon.jobs.read.raw import Raw, find_name
 from detmon.monitors.errors import InputError
 
-MAX_WORKBOOK_BYTES = 512 << 20
+MAX_WORKBOOK_BYTES = 256 << 20
 """Unpacked. A sheet is held in memory whole."""
+MAX_CELLS = 30_000_000
+"""From A1 to the furthest row and column that hold something."""
+
+
+def _cells_spanned(sheet: bytes) -> int:
+    rows = columns = 0
+    for cell in re.finditer(rb'<c r="([A-Z]{1,3})([0-9]{1,9})"[^>/]*>', sheet):
+        columns = max(columns, sum((letter - 64) * 26**at for at, letter in enumerate(cell[1][::-1])))
+        rows = max(rows, int(cell[2]))
+    return rows * columns
+
+
+def _check_size(path: str, data: bytes) -> None:
+    archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+    members = archive.infolist() if archive else []
+    if max(len(data), sum(member.file_size for member in members)) > MAX_WORKBOOK_BYTES:
+        limit = f"{MAX_WORKBOOK_BYTES >> 20} MB"
+        raise InputError(f"{path}: unpacked, this is over the limit of {limit}. Save it as CSV.")
+    sheets = (member for member in members if "worksheets/" in member.filename)
+    if archive and any(_cells_spanned(archive.read(sheet)) > MAX_CELLS for sheet in sheets):
+        raise InputError(
+            f"{path}: a sheet spans over the limit of {MAX_CELLS:,} cells. "
+            "Delete any stray cell far from the table, or save it as CSV."
+        )
 
 
 def _open(path: str, stream: Any) -> Any:
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
-    data = stream.read(MAX_WORKBOOK_BYTES + 1)
+    data = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), (MAX_WORKBOOK_BYTES >> 20) + 1))
     try:
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist() if data.startswith(b"PK") else []
-        if max(len(data), sum(member.file_size for member in members)) > MAX_WORKBOOK_BYTES:
-            raise InputError(
-                f"{path}: unpacked, this is over the limit of {MAX_WORKBOOK_BYTES >> 20} MB. Save it as CSV."
-            )
+        _check_size(path, data)
         return CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError):
         raise NotWholeError.of(path, "xlsx") from None
     except PasswordError:
         raise InputError(f"{path}: the workbook has a password. Save a copy without one.") from None
@@ -64,7 +85,7 @@ def _choose_sheet(plan: Plan, path: str, workbook: Any) -> tuple[list[list[Any]]
         return None
     best = max(ranked, key=lambda sheet: sheet[0])
     rivals = [name for rank, name, _, _ in ranked if rank[0] == best[0][0] > 0]
-    if len(rivals) > 1 and not plan.memo.get("any sheet"):
+    if len(rivals) > 1 and not plan.exploring:
         raise InputError(
             f"{path}: the sheets {', '.join(rivals)} all have the columns. "
             f"Name one in {plan.side}.sheet, or list a source for each."
@@ -75,9 +96,7 @@ def _choose_sheet(plan: Plan, path: str, workbook: Any) -> tuple[list[list[Any]]
 def _cell(value: Any, use: Use) -> Any:
     if use is Use.ID and isinstance(value, float) and abs(value) >= 1e15:
         return f"{value:.14E}"  # a spreadsheet keeps 15 digits, and this form gets the id rejected
-    if use is Use.NUMBER and isinstance(value, float):
-        return f"{value:.17e}"  # so that no decimal mark is in doubt
-    return value.isoformat() if isinstance(value, datetime) else value
+    return value
 
 
 def read_workbook(plan: Plan, path: str, stream: Any) -> Iterator[Raw]:
@@ -99,7 +118,8 @@ def read_workbook(plan: Plan, path: str, stream: Any) -> Iterator[Raw]:
     ]
     columns: dict[str, pa.Array] = {}
     for name, (at, steps) in place_columns(plan, path, names).items():
-        cells = text_array(_cell(rows[number][at], plan.wanted[name]) for number in numbers)
+        use = plan.wanted[name]
+        cells = text_array((_cell(rows[number][at], use) for number in numbers), use)
         if (column := descend(cells, steps)) is not None:
             columns[name] = column
     yield Raw(path, columns, np.array(numbers, np.int64) + 1, tuple(filter(None, names)))

@@ -76,7 +76,7 @@ def _is_excused(plan: Plan, need: Need, raw: Raw) -> bool:
 
 def check_columns(plan: Plan, raw: Raw) -> None:
     """Raise InputError for a column that must exist and doesn't."""
-    if not len(raw.places) and not (raw.found and (raw.broken or plan.side == "scores")):
+    if not len(raw.places) and len(raw.found) < (1 if raw.broken else 2):
         return
     for need in plan.needs:
         if not any(name in raw.columns for name in need.names) and not _is_excused(plan, need, raw):

@@ -1,0 +1,1 @@
+"""Getting started: drafting a config from files, and checking one against them."""
