@@ -41,6 +41,7 @@ lint: install
 
 generated: install
 	$(BIN)/python -m detmon.monitors.config.schema > config/detmon.schema.json
+	$(BIN)/python dashboards/generate.py
 	$(BIN)/python tests/support/deploy.py
 
 bench: install

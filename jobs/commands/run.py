@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from detmon.monitors.errors import RunError
+
 ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="The monitor's YAML file.")]
 BeamArguments = Annotated[
     list[str] | None, typer.Argument(metavar="[-- BEAM OPTIONS]", help="Options for Beam, such as --runner.")
@@ -34,14 +36,20 @@ def run(
     from detmon.jobs.run import as_of_time, measure
 
     config = load_config(config_path)
-    with terminal.progress_bar():
-        outcome = measure(config, as_of_time(config, as_of), beam_arguments or (), rebuild=rebuild)
-        progress.advance("writing")
-        publish(outcome)
-        if config.explain.max_episodes:
-            from detmon.jobs.explain.firing import explain_firing
+    outcome = None
+    try:
+        with terminal.progress_bar():
+            outcome = measure(config, as_of_time(config, as_of), beam_arguments or (), rebuild=rebuild)
+            progress.advance("writing")
+            publish(outcome)
+            if config.explain.max_episodes:
+                from detmon.jobs.explain.firing import explain_firing
 
-            explain_firing(outcome)
+                explain_firing(outcome)
+    except RunError:
+        if outcome:  # a failed push leaves the results as true as ever
+            terminal.show_outcome(outcome)
+        raise
     terminal.show_outcome(outcome)
     if fail_on_alert and outcome.firing:
         raise typer.Exit(3)

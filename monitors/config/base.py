@@ -56,7 +56,7 @@ def _location(path: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
     if not folder or "://" in path or path.startswith("~"):
         return path
-    return posixpath.join(folder, path.removeprefix("./"))
+    return folder if path == "." else posixpath.join(folder, path.removeprefix("./"))
 
 
 def zone_named(name: str) -> tzinfo:
