@@ -25,6 +25,7 @@ data:
     state: /data/state
     publish:
       listen: 0.0.0.0:9464    # probes and scrapes come from outside the pod
+      expected_every: 5m    # a stream that stops is paged for within minutes
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
