@@ -67,11 +67,11 @@ groups:
           description: &episode-description >-
             {{- $series := printf "{monitor=%q,rule=%q,detector=%q,slice=%q,slice_value=%q}"
             $labels.monitor $labels.rule $labels.detector $labels.slice $labels.slice_value }}
-            {{- $seconds := match "^(detector_silent|labels_stopped)$" $labels.rule }}
+            {{- $seconds := match "^(detector_silent|labels_stopped|labels_unmatched)$" $labels.rule }}
             {{- range printf "detmon:alert_firing:held%s" $series | query | sortByLabel "window" }}
             {{- $window := printf "and on (window) detmon:alert_firing:held{window=%q}" (label "window" .) }}
-            {{- range printf "last_over_time(detmon:alert_observed:max%s[14d]) %s" $series $window | query }}Observed {{ if $seconds }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
-            {{- range printf "last_over_time(detmon:alert_limit:max%s[14d]) %s" $series $window | query }} against a limit of {{ if $seconds }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
+            {{- range printf "last_over_time(detmon:alert_observed:max%s[14d]) %s" $series $window | query }}Observed {{ if and $seconds (gt .Value 1.0) }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
+            {{- range printf "last_over_time(detmon:alert_limit:max%s[14d]) %s" $series $window | query }} against a limit of {{ if and $seconds (gt .Value 1.0) }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
             {{- with label "window" . }} (window {{ . }}){{ end }}. {{ end -}}
             report.html and alerts.parquet of {{ $labels.monitor }} say more.
           runbook: docs/runbook.md#detmonrulefiring
@@ -156,9 +156,13 @@ groups:
           description: "{{ $value | humanize }} records are unread, against a limit of 100k, and the lag is growing."
           runbook: docs/runbook.md#detmonstreambehind
 
+      # Offsets are mostly lost while the stream is down, so the count may be high from its first scrape.
       - alert: DetmonOffsetsLost
         expr: |
           last_over_time(detmon:lost_offsets:max[1d]) - min_over_time(detmon:lost_offsets:max[1d]) > 0
+          or
+          last_over_time(detmon:lost_offsets:max[1d])
+          - (last_over_time(detmon:lost_offsets:max[14d] offset 1d) or 0 * last_over_time(detmon:lost_offsets:max[1d])) > 0
         keep_firing_for: 15m
         labels:
           severity: critical

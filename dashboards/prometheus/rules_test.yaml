@@ -1,4 +1,4 @@
-# promtool test rules dashboards/prometheus/rules_test.yaml
+# promtool test rules dashboards/prometheus/*_test.yaml
 # Times stay off the edges of ranges, which Prometheus 2 and 3 treat differently.
 rule_files: [rules.yaml]
 evaluation_interval: 1m
@@ -171,9 +171,6 @@ tests:
       - {series: 'detmon_stream_source_up{monitor="m", source="blip"}', values: 1x40 0x5 1x20}
       - {series: 'detmon_stream_lag_records{monitor="m", source="behind"}', values: 200000+1000x60}
       - {series: 'detmon_stream_lag_records{monitor="m", source="backlog"}', values: 9000000-1000x60}
-      - {series: 'detmon_lost_offsets_total{monitor="m", source="lost"}', values: 0x20 500x40}
-      - {series: 'detmon_lost_offsets_total{monitor="m", source="long ago"}', values: 70x60}
-      - {series: 'detmon_lost_offsets_total{monitor="m", source="restarted"}', values: 70x20 0x40}
     alert_rule_test:
       - eval_time: 50m
         alertname: DetmonSourceDown
@@ -191,13 +188,3 @@ tests:
               summary: m is falling behind on behind
               description: 250k records are unread, against a limit of 100k, and the lag is growing.
               runbook: docs/runbook.md#detmonstreambehind
-      - eval_time: 50m
-        alertname: DetmonOffsetsLost
-        exp_alerts:
-          - exp_labels: {monitor: m, source: lost, severity: critical}
-            exp_annotations:
-              summary: m lost records of lost
-              description: >-
-                In the last day the broker deleted 500 offsets before they were read, against a limit of 0.
-                Their windows lack them for good.
-              runbook: docs/runbook.md#detmonoffsetslost

@@ -16,7 +16,7 @@ from detmon.jobs.prometheus import names
 from detmon.monitors.alerts.episodes import Episode
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.config import Config
-from detmon.monitors.digest import LABEL_AGES, published_ends
+from detmon.monitors.digest import LABEL_AGES, Digest, published_ends
 from detmon.monitors.ledger import FATES
 from detmon.monitors.outcome import Outcome
 from detmon.monitors.published import omitted_series, without
@@ -91,8 +91,13 @@ def _from_frame(family: names.Family, rows: pd.DataFrame, column: str) -> Metric
     return family.of_rows(zip(keys, rows[column].astype(float).tolist(), strict=True))
 
 
+def _present(outcome: Outcome) -> list[Digest]:
+    """A detector with no window at any label age is gone, though its last month can still be summed up."""
+    return [digest for digest in outcome.digests if len(digest.snapshot)]
+
+
 def _detectors(outcome: Outcome) -> Iterator[Metric]:
-    config, digests = outcome.plan.config, outcome.digests
+    config, digests = outcome.plan.config, _present(outcome)
     if not digests:
         return
     windows, recent, omissions = [], [], Counter[tuple[str, ...]]()
@@ -122,7 +127,7 @@ def _detectors(outcome: Outcome) -> Iterator[Metric]:
 
 
 def _profiles(outcome: Outcome) -> Iterator[Metric]:
-    profiles = {digest.detector: digest.overview.profile for digest in outcome.digests}
+    profiles = {digest.detector: digest.overview.profile for digest in _present(outcome)}
     yield names.BAND_SHARE.of_rows(
         ((detector, row.band, name), share)
         for detector, profile in profiles.items()
@@ -149,7 +154,9 @@ def _alerts(outcome: Outcome) -> Iterator[Metric]:
     yield names.ALERT_SINCE.of_samples(
         (labels, episode.since / SECOND) for labels, episode in firing if episode.since != NO_TIME
     )
-    yield names.RULE_SERIES.of(outcome.states.groupby(list(names.RULE_SERIES.labels)).size().to_dict())
+    states = outcome.states
+    states = states[states["detector"].isin([digest.detector for digest in _present(outcome)])]
+    yield names.RULE_SERIES.of(states.groupby(list(names.RULE_SERIES.labels)).size().to_dict())
 
 
 def _alert_labels(episode: Episode) -> dict[str, str]:
@@ -159,7 +166,8 @@ def _alert_labels(episode: Episode) -> dict[str, str]:
 def _notices(outcome: Outcome) -> Metric:
     """By kind, since a sentence that holds a count would be a new series at every run."""
     of_results = outcome.result_notices
-    counts = Counter[tuple[str, ...]]((notice.kind, notice.detector) for notice in of_results)
+    present = {digest.detector for digest in _present(outcome)}
+    counts = Counter[tuple[str, ...]]((n.kind, n.detector) for n in of_results if n.detector in present)
     others = set(outcome.notices) - {notice.message for notice in of_results}
     counts.update([("input", WHOLE)] * len(others))
     return names.NOTICES.of(counts)

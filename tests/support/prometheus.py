@@ -89,7 +89,7 @@ class Server:
         return True
 
     def get(self, path, form=None):
-        body = form and urllib.parse.urlencode(form).encode()
+        body = urllib.parse.urlencode(form).encode() if form else None
         with _direct.open(self.url + path, body, timeout=60) as response:
             return response.read()
 
