@@ -101,7 +101,7 @@ def plan_at(config: Config, hour: int) -> Plan:
 
 
 def draw(truths: list[Truth], per_hour: float, review: Review, random: np.random.Generator) -> pd.DataFrame:
-    """One series' scores, with a truth for each hour. `arrival` is the label's time in hours, if it has one."""
+    """One series' scores, with a truth for each hour. `arrival` is the label's time in hours."""
     hour = np.repeat(np.arange(len(truths)), random.poisson(per_hour, len(truths)))
     fpr, caught, evading, prevalence = np.array([list(vars(truth).values()) for truth in truths]).T
     positive = random.random(len(hour)) < prevalence[hour]
@@ -194,18 +194,26 @@ class Replay:
         )
         score, positive = labels["score"][known], labels["positive"][known]
         sample = weights.Sample(self.review.sampling, counts)
-        parts = [(sample, np.ones(len(lo), bool))]
-        if sample.sampling == "random":
-            uneven = weights.skewed(counts)
-            parts = [(sample, ~uneven), (replace(sample, sampling="by_flag"), uneven)]
-        columns = np.full((3, len(lo)), np.nan)
-        for part, wanted in parts:
-            rows = np.flatnonzero(wanted & part.complete)
+
+        def ranked(sample: weights.Sample, wanted: np.ndarray) -> np.ndarray:
+            rows, columns = np.flatnonzero(wanted & sample.complete), np.full((3, len(lo)), np.nan)
             by = {
                 "random": ranking.UNWEIGHTED,
-                "by_flag": ranking.Weights(None, (score > 0).astype(np.int8), part.factors[1:, rows].T),
+                "by_flag": ranking.Weights(None, (score > 0).astype(np.int8), sample.factors[1:, rows].T),
                 "weighted": ranking.Weights(labels["weight"][known]),
-            }[part.sampling]
+            }[sample.sampling]
             ranks = ranking.rank(score, positive, lo[rows], hi[rows], 0.01, by)
-            columns[:, rows] = ranks["auc"], ranks["auc_se"], part.smaller_class[rows]
-        return dict(zip(("auc", "auc_se", "auc_size"), columns, strict=True))
+            columns[:, rows] = ranks["auc"], ranks["auc_se"], sample.smaller_class[rows]
+            return columns
+
+        found = {"auc": ranked(sample, np.ones(len(lo), bool))}
+        if sample.sampling == "random":
+            uneven = weights.skewed(counts)
+            found["auc_by_flag"] = np.where(
+                uneven, ranked(replace(sample, sampling="by_flag"), uneven), found["auc"]
+            )
+        return {
+            name + suffix: column
+            for name, columns in found.items()
+            for suffix, column in zip(("", "_se", "_size"), columns, strict=True)
+        }

@@ -1,7 +1,7 @@
 """How soon the one rule "FPR above 1%" catches a detector of the standard job going from 0.7% to 3%.
 
 By traffic: the hours of scores from the change to the episode's `since`, once all their labels are in.
-By the clock: the hours until a run, made every hour, first shows the episode, with labels 1 hour to 7 days late.
+By the clock: the hours until an hourly run first shows the episode, with labels 1 hour to 7 days late.
 
     python benchmarks/detection_delay.py --trials 400
 """
@@ -18,7 +18,7 @@ from detmon.monitors.times import HOUR
 
 CHANGE, AFTER = 48, 240
 WHOLE_SHARE = 1 / 8
-"""Of the false alarm rate: a quarter for each detector, half of it for the whole. Slices could only be sooner."""
+"""Of the false alarm rate: half of a detector's quarter. Its slices could only fire sooner."""
 
 
 def delays(

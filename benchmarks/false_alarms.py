@@ -8,6 +8,7 @@ hardest case to hide in. The last case is the standard job, whose 36 series shar
 """
 
 import argparse
+import re
 import time
 from dataclasses import dataclass, field, replace
 
@@ -51,24 +52,21 @@ class Case:
 
 
 AT_1 = Truth(fpr=0.01)
+FAIR = Truth(fpr=0.05, caught=0.6, prevalence=0.3)
 SLICE = WHOLE_PER_HOUR / 5
 CASES = [
     *(Case("fpr", "above", review, AT_1) for review in REVIEWS),
-    *(Case("recall", "below", review) for review in REVIEWS),
+    *(Case("recall", "below", review) for review in ("random", "flagged first", "by_flag", "weighted")),
     Case("fpr", "above", truth=AT_1, per_hour=5, sizes=("24h", "7d")),
-    Case("fpr", "above", truth=Truth(fpr=0.3), sizes=("24h", "7d")),
     Case("precision", "below"),
     Case("prevalence", "above"),
     Case("prevalence", "below", "by_flag"),
     Case("flag_rate", "above"),
     Case("fpr", "rise", truth=Truth(fpr=0.017), reference=Truth(), sizes=("24h", "7d")),
     Case("recall", "drop", "by_flag", reference=Truth(), sizes=("24h", "7d")),
-    Case("prevalence", "shift", reference=Truth(), sizes=("24h", "7d")),
-    *(Case("auc", "below", review, per_hour=SLICE) for review in REVIEWS),
+    *(Case("auc", "below", review, FAIR, SLICE) for review in REVIEWS),
     Case("auc", "below", truth=Truth(fpr=0.001, caught=0.999, evading=0.02), per_hour=SLICE),
-    Case("auc", "below", truth=Truth(fpr=0.3, caught=0.66, prevalence=0.5), per_hour=SLICE),
-    Case("auc", "above", per_hour=SLICE),
-    Case("auc", "drop", per_hour=SLICE, reference=Truth()),
+    Case("auc", "drop", truth=FAIR, per_hour=SLICE, reference=FAIR),
 ]
 
 
@@ -97,7 +95,7 @@ def _alarms(case: Case, count: int, rate: float, look_every: int, random: np.ran
             break
         ends = np.arange(first, last + 1) if is_auc else np.array([last])
         windows = replay.frame(case.sizes[0], ends, 24, is_auc)
-        steps = replay.frame("step", ends[-1:] if is_auc else np.arange(max(first - longest, 1), last + 1), 1)
+        steps = replay.frame("step", np.arange(max(first - longest, 1), last + 1), 1)
         subject = Subject(plan_at(config, now), "simulated", windows, steps, references)
         covered = np.arange(count + 1) > 0
         for sign in rule.signs:
@@ -120,7 +118,7 @@ def false_alarms(
 
 
 def standard_job(months: int, look_every: int) -> np.ndarray:
-    """Four detectors, each whole and in slices of 5 and 3 values. Series are drawn apart, which only adds chances."""
+    """Four detectors, whole and in slices of 5 and 3 values. Drawing series apart only adds chances."""
     case, alarmed = Case("fpr", "above", truth=AT_1), np.zeros(months, bool)
     for values, share in ((1, 1 / 8), (5, 1 / 64), (3, 1 / 64)):
         part = replace(case, per_hour=WHOLE_PER_HOUR / values)
@@ -139,14 +137,14 @@ def _report(name: str, alarmed: np.ndarray, began: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--months", type=int, default=200)
+    parser.add_argument("--months", type=int, default=100)
     parser.add_argument("--look-every", type=int, default=6, metavar="HOURS")
-    parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose names hold this")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose names match")
     arguments = parser.parse_args()
     for seed, case in enumerate(CASES):
-        if arguments.only in case.name:
+        if re.search(arguments.only, case.name):
             began = time.process_time()
             _report(case.name, false_alarms(case, arguments.months, arguments.look_every, seed=seed), began)
-    if arguments.only in (name := "standard job, fpr above 0.01"):
+    if re.search(arguments.only, name := "standard job, fpr above 0.01"):
         began = time.process_time()
         _report(name, standard_job(arguments.months // 5, arguments.look_every), began)

@@ -13,7 +13,8 @@ HEALTH_SHARE = 0.05
 """The part of the rate that goes to failed calls, the one health alert that is a test."""
 
 _FRESH_STEPS = 6
-_LOOKS = 1.0
+_LEAST_PER_STEP = 0.5
+_LOOKS = 1.5
 _LOOKS_AT_A_PERIOD = 4
 
 
@@ -47,8 +48,8 @@ def chances(lengths: Sequence[int], step: int) -> float:
     """How many chances noise gets in 30 days, with stretches of these lengths in steps; none for a period.
 
     A long stretch is nearly the one a step before it, so it counts as new only every sixth of its length.
-    The bound exp(-h) is some ten times too high for one look, and that slack pays for looking again
-    as labels come. benchmarks/false_alarms.py measures the sum of both effects.
+    The bound exp(-h) is some ten times too high for one look, and that slack pays for most of looking
+    again as labels come. benchmarks/false_alarms.py measures what these allowances come to.
     """
     per_step = sum(min(1, _FRESH_STEPS / length) for length in lengths)
-    return max(_LOOKS * per_step * HORIZON / step, _LOOKS_AT_A_PERIOD)
+    return max(_LOOKS * max(per_step, _LEAST_PER_STEP) * HORIZON / step if lengths else 0, _LOOKS_AT_A_PERIOD)

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from detmon.monitors.alerts.readings import Auc, Distance, Estimate, Psi, Reading, Share
-from detmon.monitors.alerts.strata import Design, Labels
-from detmon.monitors.alerts.tracks import Stretches, Track
+from detmon.monitors.alerts.strata import Design, Labels, differs_by_flag, weights_are_behind
+from detmon.monitors.alerts.tracks import WHOLE_CODE, Stretches, Track
 from detmon.monitors.arrays import ratio
 from detmon.monitors.drift import BIN_COLUMNS, jensen_shannon, psi
 from detmon.monitors.records import Bools, Floats
@@ -32,11 +32,12 @@ class Setting:
     hosted: Bools
     """By code: whether a series' labels are weighted by the whole detector's flags."""
     reference_bins: Callable[[Track], Floats]
+    steps: Track
 
 
 def gauge(metric: str, track: Track, setting: Setting) -> Gauge:
     if metric == "auc":
-        return _auc(track)
+        return _auc(track, setting)
     if metric == "prevalence_estimate":
         return _estimate(track)
     if metric in ("score_psi", "score_js"):
@@ -61,10 +62,29 @@ def _share(track: Track, hits: Floats, trials: Floats) -> Gauge:
     return _pooled(track, np.stack([hits, trials]), lambda sums: Share(ratio(*sums), sums[1], sums[1]))
 
 
-def _auc(track: Track) -> Gauge:
+def _auc_columns(track: Track, setting: Setting) -> Floats:
+    """Weighted by flag where that matters, which a flood of flags that no label has reached only seems to."""
+    plain = np.array([track.raw(f"auc{suffix}") for suffix in ("", "_se", "_size")], float)
+    if setting.design.weighted and setting.design.by_flag:
+        plain[0, weights_are_behind(track, setting.hosted)] = np.nan
+    if "auc_by_flag" not in track.columns.frame:
+        return plain
+    weighted = np.array([track.raw(f"auc_by_flag{suffix}") for suffix in ("", "_se", "_size")], float)
+    rows = np.flatnonzero((weighted[0] != plain[0]) & ~np.isnan(plain[0]))
+    if len(rows) and track.length is not None:
+        own = np.where(setting.hosted[track.code[rows]], WHOLE_CODE, track.code[rows])
+        codes, ends = np.append(own, np.full(len(rows), WHOLE_CODE)), np.tile(track.end[rows], 2)
+        differs = differs_by_flag(
+            setting.steps, Stretches(codes, ends, np.full(len(ends), track.tile // track.step))
+        )
+        even = rows[~differs.reshape(2, -1).any(axis=0)]
+        weighted[:, even] = plain[:, even]
+    return weighted
+
+
+def _auc(track: Track, setting: Setting) -> Gauge:
     """Several windows give the mean of their AUCs, which serves to judge recovery."""
-    name = "auc_by_flag" if "auc_by_flag" in track.columns.frame else "auc"
-    auc, se, fewest = (track.raw(name + suffix).astype(float) for suffix in ("", "_se", "_size"))
+    auc, se, fewest = _auc_columns(track, setting)
     of_share = fewest * auc * (1 - auc)
     variance = np.where(np.isnan(se), of_share, (fewest * se) ** 2)
     terms = np.stack([fewest, fewest * auc, variance, of_share, track.raw("labelled")]) * ~np.isnan(auc)

@@ -12,6 +12,8 @@ from detmon.monitors.arrays import run_starts
 from detmon.monitors.records import Bools, Ints
 from detmon.monitors.times import END_OF_TIME, NO_TIME, ceil_to
 
+_TIE = 1e-5
+
 
 @dataclass(frozen=True)
 class Spell:
@@ -95,7 +97,9 @@ def spells(watch: Watch, breaches: np.ndarray) -> list[Spell]:
             if (cut := _cut_off(watch, code, since, retired)) < until[index]:
                 clean[index] = until[index] = cut
             own = own[: max(np.searchsorted(own["end"], until[index], side="right"), 1)]
-            found.append(Spell(watch, code, since, int(until[index]), own[own["evidence"].argmax()]))
+            # Windows that hold the same labels tie, and rounding must not choose among them.
+            strongest = own[np.argmax(own["evidence"] >= own["evidence"].max() * (1 - _TIE))]
+            found.append(Spell(watch, code, since, int(until[index]), strongest))
         # What came before the recovery has had its episode, however long windows still hold it.
         breaches = breaches[
             (breaches["start"] >= clean[owner]) & (breaches["end"] > until[owner]) & watch.rolling

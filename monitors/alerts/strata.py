@@ -19,6 +19,7 @@ S = TypeVar("S", bound=Strata)
 
 _SCORES_PER_FLAG_RATE = 50
 _NEGLIGIBLE = 0.01
+_DEVIATIONS = 2
 _CELLS = ("tp", "fn", "fp", "tn")
 # Terms come in pairs, the flagged first.
 _POSITIVES, _NEGATIVES, _EXPECTED, _NOISE = (slice(start, start + 2) for start in range(0, 8, 2))
@@ -31,7 +32,7 @@ class Design:
 
     weighted: bool
     by_flag: bool
-    """False if the scores are themselves the weighted sample, and so say nothing of the flag rate."""
+    """False if the scores' flag rate is not that of the texts which the labels stand for."""
 
 
 def _cells(track: Track, prefix: str, undecided: bool) -> Floats:
@@ -57,6 +58,33 @@ def _terms(labels: Floats, scores: Floats, track: Track | None) -> Floats:
     total = np.maximum(near[0], 1)
     expected = labelled * np.stack([total - near[1], near[1]]) / total
     return np.vstack([labels[:4], expected, labelled * near[2:] / total, labels[4:]])
+
+
+def differs_by_flag(steps: Track, stretches: Stretches) -> Bools:
+    """Whether flags are labelled more often, or less, than other scores of their own time."""
+    tp, fn, fp, tn, decided, flagged = steps.counts([*_CELLS, "decided", "flagged"])
+    near, labelled = _near(steps, np.stack([decided, flagged])), tp + fn + fp + tn
+    rate = near[1] / np.maximum(near[0], 1)
+    variance = labelled * rate * (1 - rate) * np.maximum(1 - labelled / np.maximum(near[0], 1), 0)
+    excess, variance = steps.pool(
+        steps.running_sums(np.stack([tp + fp - labelled * rate, variance])), stretches
+    )
+    differs: Bools = np.abs(excess) > _DEVIATIONS * np.sqrt(variance) + 0.5
+    return differs
+
+
+def weights_are_behind(track: Track, hosted: Bools) -> Bools:
+    """Whether each row's weights miss its flag rate, as they do while one kind of label is still to come."""
+    weights, squares = (track.counts(prefix + name for name in _CELLS) for prefix in ("w_", "ww_"))
+    weights, squares = (cells[_POSITIVES] + cells[_NEGATIVES] for cells in (weights, squares))
+    decided, flagged = track.counts(["decided", "flagged"])
+    shares = ratio(weights, np.stack([flagged, decided - flagged]))
+    error = np.sqrt(ratio(squares, weights**2).sum(axis=0))
+    behind = np.abs(np.log(np.maximum(ratio(shares[0], shares[1]), 1e-9))) > np.maximum(
+        _DEVIATIONS * error, 0.1
+    )
+    of_whole = track.after(np.full(len(track), WHOLE_CODE), track.end) - 1
+    return np.where(hosted[track.code], behind[of_whole], behind)
 
 
 class Labels:

@@ -57,14 +57,20 @@ class Subject:
 
     @cached_property
     def _setting(self) -> Setting:
-        design = Design(weighted=False, by_flag=True)
-        if self.plan.config.sampling == "weighted":
-            scored, labelled, *weights = self.whole.counts(
-                ["scored", "labelled", "w_positives", "w_negatives"]
-            ).sum(axis=1)
-            is_sample = labelled > _NEARLY_ALL * scored or sum(weights) > 2 * scored
-            design = Design(weighted=True, by_flag=not is_sample)
-        return Setting(design, self.from_labels | self._shared, self._reference_bins)
+        hosted = self.from_labels | self._shared
+        return Setting(self._design(), hosted, self._reference_bins, self.steps)
+
+    def _design(self) -> Design:
+        sampling = self.plan.config.sampling
+        names = ["scored", "flagged", "labelled", "positives", "negatives", "fp"]
+        scored, flagged, labelled, positives, negatives, fp = self.whole.counts(names).sum(axis=1)
+        if sampling == "weighted":
+            weight = self.whole.counts(["w_positives", "w_negatives"]).sum()
+            scores_are_the_sample = labelled > _NEARLY_ALL * scored or weight > 2 * scored
+            return Design(weighted=True, by_flag=not scores_are_the_sample)
+        # Texts of a known class that were mixed into the traffic have a flag rate of their own.
+        planted = labelled > 0 and (not negatives or (not positives and fp * scored < flagged * labelled))
+        return Design(weighted=False, by_flag=sampling != "random" or not planted)
 
     def gauge(self, metric: str, track: Track) -> Gauge:
         return gauges.gauge(metric, track, self._setting)
@@ -80,7 +86,7 @@ class Subject:
         if metric in gauges.NEED_LABELS:
             has &= bool(self.plan.config.labels or self.plan.config.reference.labels)
         if metric in gauges.NEED_FLAGS:
-            has &= bool(self.whole.counts(["decided"]).any())
+            has &= any(track.counts(["decided"]).any() for track in self.windows.values())
         return has
 
     def covered_by(self, rule: Rule) -> Bools:

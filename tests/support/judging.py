@@ -25,7 +25,7 @@ def day(number):
 
 
 def traffic(first, last, per_hour=200, fpr=0.005, recall=0.8, prevalence=0.2, labelled=1.0, **slices):
-    """Scores from one day to another. A flag is a score above 0. A slice is a value, or a list to draw from."""
+    """Scores from one day to another. A flag is a score above 0. A slice is a value, or a list of them."""
     random = np.random.default_rng([round(24 * first) + 10**6, per_hour, *str(slices).encode()])
     count = round((last - first) * 24 * per_hour)
     positive = random.random(count) < prevalence

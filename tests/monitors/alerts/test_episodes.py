@@ -26,7 +26,8 @@ def test_a_breach_fires_within_hours_and_reads_as_a_sentence():
     assert episode.message == (
         f'FPR of "d" is {episode.observed:.2%}, above the limit of 1%, since 2026-01-07 '
         f"{(episode.since - day(2)) // HOUR:02}:00 UTC, going by "
-        f"{(traffic(2, 3, fpr=0.08)['label'] == 0).sum():,} labelled negatives in the 1d to 2026-01-08 00:00 UTC."
+        f"{(traffic(2, 3, fpr=0.08)['label'] == 0).sum():,} labelled negatives "
+        "in the 1d to 2026-01-08 00:00 UTC."
     )
     assert episode.observed == pytest.approx(0.08, abs=0.01)
     assert state_of(outcome, "fpr") == "firing"

@@ -86,3 +86,26 @@ def test_disparity_fires_for_the_harmed_group_and_ends():
     (episode,) = judged(parts, RULES[-1:], slices=["group"]).episodes
     assert (episode.slice_value, episode.firing) == ("few", False)
     assert "times that of the rest, above the limit of 2" in episode.message
+
+
+def test_unreviewed_traffic_with_few_flags_does_not_lower_the_auc():
+    truth = {"per_hour": 600, "fpr": 0.05, "recall": 0.6}  # an AUC of 0.91
+    parts = [traffic(0, 2, prevalence=0.5, **truth), traffic(2, 7, prevalence=0.001, labelled=0.0, **truth)]
+    assert judged(parts, [{"metric": "auc", "below": 0.9}], windows={"sizes": ["7d"]}).episodes == []
+
+
+@pytest.mark.parametrize(("prevalence", "broken"), [(0, {"fpr": 0.1}), (1, {"recall": 0.3})])
+def test_texts_of_a_known_class_among_unlabelled_traffic_are_read_plainly(prevalence, broken):
+    parts = [traffic(0, 4, labelled=0.0), traffic(0, 3, 20, prevalence=prevalence)]
+    assert judged(parts, RULES[:2]).episodes == []
+    assert len(judged([*parts, traffic(3, 4, 20, prevalence=prevalence, **broken)], RULES[:2]).firing) == 1
+
+
+def test_weighted_labels_of_which_the_flagged_come_first_raise_no_alarm():
+    rows = traffic(0, 3, 3000, fpr=0.008, labelled=(0.5, 0.2))
+    pending = (rows["score"] <= 0) & (rows.index % 100 > 0)
+    rules = [*RULES[:2], {"metric": "auc", "below": 0.985}]  # it is 0.989
+    assert (
+        judged([rows.assign(label=rows["label"].mask(pending, -1))], rules, sampling="weighted").episodes
+        == []
+    )
