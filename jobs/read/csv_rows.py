@@ -159,9 +159,9 @@ def read_block(plan: Plan, path: str, header: Header, block: Block) -> Raw:
     data: bytes | bytearray = block.data
     raw = Raw(path, {}, np.zeros(0, np.int64), tuple(filter(None, header.names)), decimal=header.decimal)
     if not data.isascii() and not _is_utf8(data):
-        data = decode(data).encode()
+        data, block.quoting = decode(data).encode(), None
         raw.notices.add(encoding_notice(plan.side))
-    quoting = Quoting.of(data, header.delimiter, more_may_come=False)
+    quoting = block.quoting or Quoting.of(data, header.delimiter, more_may_come=False)
     if not quoting.regular and f'{header.delimiter} "'.encode() in data:
         data = _without_space_before_quotes(data, header.delimiter)
         quoting = Quoting.of(data, header.delimiter, more_may_come=False)

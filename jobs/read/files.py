@@ -51,7 +51,8 @@ def list_files(config: Config, side: Side, source: int, missing_ok: bool = False
             found = [file for file in found if not file.path.startswith(avoided)]
         if not found and not missing_ok and (found is None or side == "scores"):
             problem = "no such file or folder" if found is None else "no file is there"
-            raise InputError(f"{written}: {problem}. Check {side}.path, which starts at the config's folder.")
+            hint = "" if "://" in written else ", which starts at the config's folder"
+            raise InputError(f"{written}: {problem}. Check {side}.path{hint}.")
         files.update((file.path, file) for file in found or ())
     return sorted(files.values())
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from detmon.monitors.records import Ints
 
 _SAMPLE = 24
 _FEWEST_FOR_ARROW = 32
+_MOST_ONE_BY_ONE = 4096
 _MOST_FOUND = 300
 _EXPLORED = 5000
 _BLOCK_BYTES = 1 << 19
@@ -69,44 +71,53 @@ def read_lines(plan: Plan, origin: str, data: bytes | bytearray, places: Ints | 
     starts = np.concatenate([[0], ends[:-1] + 1])
     if isinstance(places, int):
         places = np.arange(places, places + len(ends))
-    yield from _read(plan, origin, data, starts, ends, places)
+    # No object can span lines that are each in braces, so among those Arrow's count of rows proves
+    # one record a line. Other lines are read one by one, and Arrow sees spaces in their place.
+    codes = np.frombuffer(data, np.uint8)
+    lasts = ends - 1 - (codes.take(ends - 1, mode="clip") == RETURN)
+    braced = (codes.take(starts, mode="clip") == ord("{")) & (codes.take(lasts, mode="clip") == ord("}"))
+    odd = ~braced & (lasts >= starts)
+    if len(starts) < _FEWEST_FOR_ARROW or plan.exploring or odd.sum() > braced.sum():
+        yield _one_by_one(plan, origin, data, starts, ends, places)
+        return
+    text = bytearray(data) if odd.any() else data
+    for start, end in zip(starts[odd].tolist(), ends[odd].tolist(), strict=True):
+        assert isinstance(text, bytearray)
+        text[start:end] = b" " * (end - start)
+    yield from _braced(plan, origin, text, starts[braced], ends[braced], places[braced])
+    if odd.any():
+        yield _one_by_one(plan, origin, data, starts[odd], ends[odd], places[odd])
 
 
-def _read(
+def _braced(
     plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
 ) -> Iterator[Raw]:
-    if len(starts) >= _FEWEST_FOR_ARROW and not plan.exploring:
-        if (raw := _through_arrow(plan, origin, data, starts, ends, places)) is not None:
-            yield raw
-            return
-        if len(starts) > 4096:  # so that one odd line slows only its neighbours
-            size = -(-len(starts) // 16)
-            for at in range(0, len(starts), size):
-                part = slice(at, at + size)
-                yield from _read(plan, origin, data, starts[part], ends[part], places[part])
-            return
+    if len(starts) and (raw := _through_arrow(plan, origin, data, starts, ends, places)) is not None:
+        yield raw
+    elif len(starts) > _MOST_ONE_BY_ONE:  # so that one odd record slows only its neighbours
+        size = -(-len(starts) // 8)
+        for part in (slice(at, at + size) for at in range(0, len(starts), size)):
+            yield from _braced(plan, origin, data, starts[part], ends[part], places[part])
+    else:
+        yield _one_by_one(plan, origin, data, starts, ends, places)
+
+
+def _one_by_one(
+    plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
+) -> Raw:
     lines = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
     filled = np.array([bool(line.strip(b" \t\r\x1a\0")) for line in lines], np.bool_)
-    raw = from_records(
-        plan, origin, [load(line) for line, full in zip(lines, filled, strict=True) if full], places[filled]
-    )
+    raw = from_records(plan, origin, list(map(load, compress(lines, filled))), places[filled])
     try:
-        data[starts[0] : ends[-1]].decode()
+        b"".join(lines).decode()
     except UnicodeDecodeError:
         raw.notices.add(encoding_notice(plan.side))
-    yield raw
+    return raw
 
 
 def _through_arrow(
     plan: Plan, origin: str, data: bytes | bytearray, starts: Ints, ends: Ints, places: Ints
 ) -> Raw | None:
-    codes = np.frombuffer(data, np.uint8)
-    lasts = ends - 1 - (codes[ends - 1] == RETURN)
-    if not (filled := lasts >= starts).all():
-        starts, ends, lasts, places = starts[filled], ends[filled], lasts[filled], places[filled]
-    # No object can span lines that are each in braces, so equal counts mean one record a line.
-    if not len(starts) or (codes[starts] != ord("{")).any() or (codes[lasts] != ord("}")).any():
-        return None
     sample = [load(data[starts[row] : ends[row]]) for row in _spread(range(len(starts)))]
     found = found_in(sample)
     text = pa.py_buffer(data)[starts[0] : ends[-1]]
@@ -123,7 +134,8 @@ def _through_arrow(
         table = pyarrow.json.read_json(
             pa.BufferReader(text),
             pyarrow.json.ReadOptions(
-                use_threads=False, block_size=max(_BLOCK_BYTES, 2 * int((ends - starts).max()))
+                use_threads=False,
+                block_size=max(_BLOCK_BYTES, 2 * int(np.diff(starts, append=ends[-1]).max())),
             ),
             pyarrow.json.ParseOptions(pa.schema(_arrow_type(tree)), unexpected_field_behavior="ignore"),
         )

@@ -65,9 +65,9 @@ class Quoting:
         codes = np.frombuffer(data, np.uint8)
         beside = np.zeros(256, np.bool_)
         beside[[NEWLINE, RETURN, QUOTE, ord(delimiter)]] = True
-        before, after = np.maximum(quotes[::2] - 1, 0), np.minimum(quotes[1::2] + 1, len(codes) - 1)
         closed = len(quotes) % 2 == 0 or (more_may_come and len(data) - quotes[-1] <= MAX_LINE_BYTES)
-        if closed and beside[codes[before]].all() and beside[codes[after]].all():
+        neighbours = (quotes[::2] - 1, quotes[1::2] + 1)  # clipped, a quote at either end is its own
+        if closed and all(beside.take(codes.take(each, mode="clip")).all() for each in neighbours):
             return Quoting(quotes, [], regular=True)
         return Quoting._field_by_field(data, re.escape(delimiter).encode(), more_may_come)
 
@@ -104,16 +104,19 @@ class Block:
     """The number of its first line."""
     lines: int
     """How many line ends it has."""
+    quoting: Quoting | None = None
+    """Where finding the block's end already showed it."""
 
 
-def _end_of_records(data: bytearray, delimiter: str | None) -> int:
+def _end_of_records(data: bytearray, delimiter: str | None) -> tuple[int, Quoting | None]:
     end = data.rfind(b"\n") + 1
     if delimiter is None or not end or QUOTE not in data:
-        return end
-    bounds = Quoting.of(data, delimiter, more_may_come=True).bounds
-    while end and (inside := int(np.searchsorted(bounds, end - 1))) % 2:
-        end = data.rfind(b"\n", 0, int(bounds[inside - 1])) + 1
-    return end
+        return end, None
+    quoting = Quoting.of(data, delimiter, more_may_come=True)
+    while end and (inside := int(np.searchsorted(quoting.bounds, end - 1))) % 2:
+        end = data.rfind(b"\n", 0, int(quoting.bounds[inside - 1])) + 1
+    quoting.bounds = quoting.bounds[: np.searchsorted(quoting.bounds, end)]
+    return end, quoting if quoting.regular else None
 
 
 def blocks(
@@ -137,11 +140,11 @@ def blocks(
                 f"{path}, line {line}: the line is over the limit of {MAX_LINE_BYTES >> 20} MB. "
                 "Write one record a line."
             )
-        end = filled if ended and final else _end_of_records(data, delimiter)
+        end, quoting = (filled, None) if ended and final else _end_of_records(data, delimiter)
         rest = data[end:]
         del data[end:]
         if data:
-            block = Block(data, line, count_of(data, NEWLINE))
+            block = Block(data, line, count_of(data, NEWLINE), quoting)
             line += block.lines
             yield block
         elif len(rest) > 2 * MAX_LINE_BYTES:

@@ -1,7 +1,7 @@
 """Rows as a format gives them: the wanted columns in whatever type they had, and where each row was."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -36,9 +36,9 @@ class Raw:
     """The batches that this one was made of, if several."""
 
     @property
-    def shape(self) -> object:
+    def shape(self) -> Hashable:
         """Equal for batches that can be merged."""
-        return self.decimal, {name: column.type for name, column in self.columns.items()}
+        return self.decimal, frozenset((name, column.type) for name, column in self.columns.items())
 
     @property
     def members(self) -> Sequence["Raw"]:

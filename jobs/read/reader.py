@@ -1,6 +1,6 @@
 """Reading a piece, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from detmon.jobs.read.cells import AmbiguousError
 from detmon.jobs.read.formats import read_raw
@@ -18,23 +18,21 @@ def read_piece(
 ) -> Iterator[Parsed]:
     """With `keep_ids` the records have the text column `id`, and for each of `keep`, `extra:NAME`."""
     plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids)
-    waiting: list[Raw] = []
+    waiting: dict[Hashable, list[Raw]] = {}
     rows = 0
     for path in (piece.path, *piece.more):
         for raw in read_raw(plan, path, piece.start, piece.end, piece.line):
             check_columns(plan, raw)
             if not raw.has_header and len(raw.places):
                 add_missing_fields(plan, raw, at_start=piece.line <= 1)
-            if waiting and raw.shape != waiting[0].shape:
-                yield from _mapped(plan, waiting, piece.salt)
-                waiting, rows = [], 0
-            waiting.append(raw)
+            waiting.setdefault(raw.shape, []).append(raw)
             rows += len(raw.places) + len(raw.broken)
             if rows >= BATCH_ROWS // 4:
-                yield from _mapped(plan, waiting, piece.salt)
-                waiting, rows = [], 0
-    if waiting:
-        yield from _mapped(plan, waiting, piece.salt)
+                for raws in waiting.values():
+                    yield from _mapped(plan, raws, piece.salt)
+                waiting, rows = {}, 0
+    for raws in waiting.values():
+        yield from _mapped(plan, raws, piece.salt)
 
 
 def _mapped(plan: Plan, raws: list[Raw], salt: str) -> Iterator[Parsed]:
