@@ -29,13 +29,12 @@ def causes(spell: Spell) -> list[int]:
     reading = read(Stretches(codes, *(np.full(len(codes), breach[name]) for name in ("end", "count"))))
     limits = watch.limits[0, breach["reference"], codes]
     names = np.array([subject.series[code][0] for code in codes], object)
+    excess = reading.excess(limits, watch.sign)
     found: list[int] = []
     for name in dict.fromkeys(names):
-        rows = np.flatnonzero((names == name) & np.isfinite(reading.value - limits))
-        found += codes[rows[_standing_out(reading.take(rows), limits[rows], watch.sign)]].tolist()
-    return sorted(found, key=lambda code: -reading.excess(limits, watch.sign)[codes == code][0])[
-        :_MOST_CAUSES
-    ]
+        rows = np.flatnonzero((names == name) & np.isfinite(excess))
+        found += rows[_standing_out(reading.take(rows), limits[rows], watch.sign)].tolist()
+    return codes[sorted(found, key=lambda row: -excess[row])[:_MOST_CAUSES]].tolist()
 
 
 def _standing_out(reading: Reading, limits: Floats, sign: int) -> Ints:

@@ -61,14 +61,14 @@ def pulse(subject: Subject, slow_delay: int) -> Pulse | None:
 
 
 def failed_calls_rule(subject: Subject) -> Rule:
-    """The limit is twice the share that fails on a usual day of the first week, plus 2%."""
+    """The limit is twice the share that fails on a good day of the first week, plus 2%."""
     usual = 0.0
     if len(subject.steps):
         day = np.unique((subject.whole.end - 1) // DAY, return_inverse=True)[1]
         failed, scored = (
             np.bincount(day, counts)[:7] for counts in subject.whole.counts(["failed", "scored"])
         )
-        usual = float(np.median(ratio(failed, failed + scored)))
+        usual = float(np.quantile(ratio(failed, failed + scored), 0.25, method="lower"))
     rule = Rule(
         name=episodes.FAILED_CALLS, metric="flag_rate", above=min(2 * usual + 0.02, 0.5), slices=(WHOLE,)
     )
@@ -111,7 +111,7 @@ def silences(subject: Subject) -> Iterator[Episode]:
             continue
         firing, name = until > plan.last_end, f'"{subject.detector}"'
         finding = (
-            f"{name} has sent no score since {moment(last)}, though it never pauses for {_span(allowed)}. "
+            f"{name} has sent no score since {moment(last)}, a pause of more than {_span(allowed)}. "
             "If its scores come in batches, set expected_every; if it is out of use, mark it retired."
             if firing
             else f"{name} sent no score for {_span(min(silent, until - last))} from {moment(last)}."
@@ -187,8 +187,8 @@ def _labels_stopped(plan: Plan, ledger: Ledger, pulses: Sequence[Pulse]) -> Iter
         # If the scores stopped first, there may be nothing left to label.
         if plan.as_of - newest > allowed and max(pulse.last for pulse in live) > newest:
             finding = (
-                f"No label has come from {name} since {moment(newest)}, though one is due every "
-                f"{_span(allowed)} at least. If it delivers less often, set its expected_every."
+                f"No label has come from {name} since {moment(newest)}, a pause of more than {_span(allowed)}. "
+                "If it delivers less often, set its expected_every."
             )
             since = ceil_to(newest + allowed + 1, plan.config.windows.step)
             quiet = (plan.as_of - newest) / SECOND

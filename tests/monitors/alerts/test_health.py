@@ -53,6 +53,7 @@ def failing(first, last, share):
 
 def test_failed_calls_fire_when_they_rise_above_the_usual():
     assert health([failing(0, 10, 0.06)]) == []
+    assert health([failing(0, 1, 0.0), failing(1, 3, 0.4)]) == [("failed_calls", True)]
     assert health([failing(0, 8, 0.06), failing(8, 9, 0.5)]) == [("failed_calls", True)]
     assert health([failing(0, 8, 0.0), failing(8, 9, 0.1), failing(9, 11, 0.0)]) == [("failed_calls", False)]
 
