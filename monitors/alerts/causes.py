@@ -34,7 +34,7 @@ def causes(spell: Spell) -> list[int]:
     for name in dict.fromkeys(names):
         rows = np.flatnonzero((names == name) & np.isfinite(excess))
         found += rows[_standing_out(reading.take(rows), limits[rows], watch.sign)].tolist()
-    return codes[sorted(found, key=lambda row: -excess[row])[:_MOST_CAUSES]].tolist()
+    return [int(codes[row]) for row in sorted(found, key=lambda row: -excess[row])[:_MOST_CAUSES]]
 
 
 def _standing_out(reading: Reading, limits: Floats, sign: int) -> Ints:

@@ -187,8 +187,8 @@ def _labels_stopped(plan: Plan, ledger: Ledger, pulses: Sequence[Pulse]) -> Iter
         # If the scores stopped first, there may be nothing left to label.
         if plan.as_of - newest > allowed and max(pulse.last for pulse in live) > newest:
             finding = (
-                f"No label has come from {name} since {moment(newest)}, a pause of more than {_span(allowed)}. "
-                "If it delivers less often, set its expected_every."
+                f"No label has come from {name} since {moment(newest)}, a pause of more than "
+                f"{_span(allowed)}. If it delivers less often, set its expected_every."
             )
             since = ceil_to(newest + allowed + 1, plan.config.windows.step)
             quiet = (plan.as_of - newest) / SECOND

@@ -84,7 +84,8 @@ def weights_are_behind(track: Track, hosted: Bools) -> Bools:
         _DEVIATIONS * error, 0.1
     )
     of_whole = track.after(np.full(len(track), WHOLE_CODE), track.end) - 1
-    return np.where(hosted[track.code], behind[of_whole], behind)
+    found: Bools = behind[np.where(hosted[track.code], of_whole, np.arange(len(track)))]
+    return found
 
 
 class Labels:

@@ -80,7 +80,8 @@ class Track:
     def counts(self, names: Iterable[str]) -> Floats:
         """These columns, one above the other, with 0 for null."""
         columns = np.array([self.raw(name) for name in names], float)
-        return np.fmax(columns, 0, out=columns)
+        np.fmax(columns, 0, out=columns)
+        return columns
 
     def start(self, end: Ints, count: Ints) -> Ints:
         if self.length is None:
