@@ -34,12 +34,11 @@ def after(
     size: int,
     references: int,
     sampling: str = "random",
-    then: World = World(),
 ) -> dict[str, float]:
     """Windows with no label, held against references that are each drawn anew."""
     random, frames, plan = np.random.default_rng(0), [], hourly_plan(sampling)
     for _ in range(references):
-        scores, positive = then.draw(random, reference_size)
+        scores, positive = World().draw(random, reference_size)
         chance = np.where(scores > THRESHOLD, 0.5, 0.02) if sampling == "by_flag" else 0.3
         reference = joined_rows(scores, positive, random.random(reference_size) < chance, reference_size)
         scores, positive = now.draw(random, size * _WINDOWS_PER_REFERENCE)
@@ -55,7 +54,7 @@ def after(
 
 
 def standard_job_error(folder: Path, scores: int) -> float:
-    """The mean error of the whole detectors' windows, after prevalence goes from 10% to 35% with no labels."""
+    """The whole detectors' mean error, after prevalence goes from 10% to 35% with no labels."""
     days, change = 30, 15
     before = standard_job.Shape(scores)
     later = replace(before, prevalence=0.35, seed=1)

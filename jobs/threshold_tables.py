@@ -171,9 +171,10 @@ class _Advice:
             return f"{measured}, worse than chance: the detector's direction may be wrong."
         if low <= 0.5:
             return f"{measured}, which may be chance. The texts may still differ in ways that it misses."
+        floor, safe = (thresholds.total_variation_floor(value) for value in (auc, low))
         return (
             f"{measured}, so the two kinds of text differ by a total variation of at least "
-            f"{thresholds.total_variation_floor(auc):.2f} ({thresholds.total_variation_floor(low):.2f} at the "
+            f"{floor:.2f} ({safe:.2f} at the "
             "interval's low end). That is a floor only: a better detector may exist."
         )
 

@@ -69,9 +69,8 @@ def measure_rolling(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rolling windows, and the steps, that end in [first, last]. The config must have a rolling size."""
     measurer = _measurer(plan, detector, tallies, references)
-    windows = pd.concat(
-        [measurer.rolling(name, first, last) for name in plan.config.windows.rolling], ignore_index=True
-    )
+    sizes = [measurer.rolling(name, first, last) for name in plan.config.windows.rolling]
+    windows = pd.concat(sizes, ignore_index=True) if len(sizes) > 1 else sizes[0]
     return compare(windows, references), measurer.rolling(STEP, first, last)
 
 

@@ -12,6 +12,7 @@ by flag where the labelled share differs by flag. Steps have only counts, sums a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -87,7 +88,7 @@ class Measurer:
         shared = piece is not None and piece.negatives == "shared"
         lo, hi = timeline.cells.find(windows.value, windows.start, windows.end)
         counts = whole = self._counts(name, lo, hi)
-        if piece is not None:
+        if piece is not None and (ranked or shared):
             cells = self.timelines[WHOLE].cells
             whole = self._counts(WHOLE, *cells.find(np.zeros_like(windows.value), windows.start, windows.end))
         columns = {
@@ -112,8 +113,7 @@ class Measurer:
         for count in ("flagged", "tp", "fp", "tn", "fn"):
             columns[count] = np.where(no_verdict, np.nan, counts[count])
         return {
-            "slice": np.full(len(lo), name, object),
-            "slice_value": np.array(timeline.values, object)[windows.value],
+            "slice_value": windows.value,
             "window_start": windows.start,
             "window_end": windows.end,
             "from_labels": np.full(len(lo), from_labels),
@@ -207,13 +207,25 @@ class Measurer:
         return {"reference_end": ends, **dict(zip(BIN_COLUMNS, bins.T, strict=True))}
 
     def _frame(self, window: str, parts: list[dict[str, np.ndarray]]) -> pd.DataFrame:
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        keys = {
-            "detector": self.detector,
-            "slice": columns.pop("slice"),
-            "slice_value": columns.pop("slice_value"),
+        """From a part for each slice. The floats go into one block, which pandas handles far faster."""
+        sizes = [len(part["slice_value"]) for part in parts]
+        values = [timeline.values for timeline in self.timelines.values()]
+        firsts = np.cumsum([0, *map(len, values[:-1])])
+        floats = [name for name, column in parts[0].items() if column.dtype.kind == "f"]
+        block = np.empty((len(floats), sum(sizes)))
+        for name, row in zip(floats, block, strict=True):
+            np.concatenate([part[name] for part in parts], out=row)
+        rest = {name: np.concatenate([p[name] for p in parts]) for name in parts[0] if name not in floats}
+        same = np.zeros(sum(sizes), np.intp)
+        texts = {
+            "detector": ([self.detector], same),
+            "slice": (list(self.timelines), np.repeat(np.arange(len(parts)), sizes)),
+            "slice_value": (list(chain(*values)), rest.pop("slice_value") + np.repeat(firsts, sizes)),
+            "window": ([window], same),
         }
-        return pd.DataFrame({**keys, "window": window, **columns})
+        keys = {name: pd.Index(words).take(codes) for name, (words, codes) in texts.items()}
+        frames = pd.DataFrame(keys | rest, copy=False), pd.DataFrame(block.T, columns=floats, copy=False)
+        return pd.concat(frames, axis=1)
 
 
 def _reviews(timeline: Timeline, lo: Ints, hi: Ints, no_verdict: Bools) -> dict[str, Floats]:

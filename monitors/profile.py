@@ -101,7 +101,7 @@ def profile(config: Config, detector: str, tallies: Sequence[Tally], start: int)
 
 
 def _nothing(*columns: str) -> pd.DataFrame:
-    return pd.DataFrame(columns=list(columns), dtype=float)
+    return pd.DataFrame(np.empty((0, len(columns))), columns=list(columns))
 
 
 def _curve(stretch: _Stretch, sign: float) -> pd.DataFrame:

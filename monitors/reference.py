@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from detmon.monitors import mixture
+from detmon.monitors.arrays import compact
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.drift import BIN_COLUMNS, BINS, bins_of, edges_by_value, jensen_shannon, psi
 from detmon.monitors.flags import decide
@@ -20,6 +21,7 @@ from detmon.monitors.tally import COUNTS, Edges, tally
 from detmon.monitors.weights import flag_factors, skewed
 
 _ROWS_IN_CACHE = 4096
+_COMPARED = ["prevalence_shift", "flag_rate_shift", "score_psi", "score_js", *mixture.NAMES]
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def build_reference(plan: Plan, detector: str, period: tuple[int, int], rows: pa
 def _class_bins(plan: Plan, detector: str, rows: pa.Table, edges: Edges, measured: pd.DataFrame) -> Floats:
     """For each measured series, the sums of its labels' weights and of their squares, by class and bin."""
     sums = np.zeros((len(measured), 2, 2 * BINS))
-    rows = rows.filter(numbers(rows, "label") != NONE)
+    rows = rows.take(np.flatnonzero(numbers(rows, "label") != NONE))
     if not rows.num_rows:
         return sums.reshape(len(measured), -1)
     # A row with shared negatives holds labels of other values' scores, so it goes by the whole detector's.
@@ -74,7 +76,7 @@ def _class_bins(plan: Plan, detector: str, rows: pa.Table, edges: Edges, measure
         factors[:, measured["prevalence"].isna()] = np.nan
     strata = decide(plan.config.history(detector), rows)[1] + 1
     own_weights = numbers(rows, "weight", 1.0, float) if sampling == "weighted" else 1.0
-    place_of = {key: n for n, key in enumerate(zip(measured["slice"], measured["slice_value"], strict=True))}
+    place_of = _places(measured)
     for name, by_value in edges.items():
         codes, values = values_of(slices_of(plan.config)[name], rows)
         bins = bins_of(numbers(rows, "score"), codes, np.stack([by_value[value] for value in values]))
@@ -98,18 +100,32 @@ def edges_for(plan: Plan, references: Sequence[Reference], start: int, end: int)
 
 
 def _held_against(
-    frame: pd.DataFrame, references: Sequence[Reference], needs_bins: bool
-) -> Iterator[tuple[Ints, pd.DataFrame, Ints]]:
-    """For each reference: the rows of `frame` that use it, its own rows, and which of those each one uses."""
+    frame: pd.DataFrame, references: Sequence[Reference]
+) -> Iterator[tuple[Ints, pd.DataFrame, Ints, Ints]]:
+    """For each reference: the rows of `frame` that use it, its own rows, and which of those each one uses.
+
+    The last array says the same for bins, which a slice from the labels lacks.
+    """
+    if not references:
+        return
+    ends = frame["reference_end"].to_numpy()
+    (slices, names), (codes, values) = (frame[key].array.factorize() for key in ("slice", "slice_value"))
+    pairs, series = compact(slices * len(values) + codes, len(names) * len(values))
+    names, values = names.tolist(), values.tolist()
+    keys = [(names[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
     for reference in references:
-        held = np.flatnonzero(frame["reference_end"].to_numpy() == reference.end)
-        if not len(held):
-            continue
-        rows = reference.rows[~reference.rows["from_labels"]] if needs_bins else reference.rows
-        series = pd.MultiIndex.from_frame(rows[["slice", "slice_value"]])
-        index = series.get_indexer(pd.MultiIndex.from_frame(frame[["slice", "slice_value"]].iloc[held]))
-        index[index < 0] = series.get_loc((WHOLE, WHOLE))
-        yield held, rows, index
+        held, rows = np.flatnonzero(ends == reference.end), reference.rows
+        if len(held):
+            place_of = _places(rows)
+            whole = place_of[WHOLE, WHOLE]
+            index = np.array([place_of.get(key, whole) for key in keys]).take(series[held])
+            yield held, rows, index, np.where(rows["from_labels"].to_numpy()[index], whole, index)
+
+
+def _places(rows: pd.DataFrame) -> dict[tuple[str, str], int]:
+    return {
+        key: n for n, key in enumerate(zip(rows["slice"].tolist(), rows["slice_value"].tolist(), strict=True))
+    }
 
 
 def counterparts(frame: pd.DataFrame, references: Sequence[Reference], columns: Sequence[str]) -> Floats:
@@ -117,30 +133,36 @@ def counterparts(frame: pd.DataFrame, references: Sequence[Reference], columns: 
 
     A value that the reference lacks is held against the whole detector.
     """
-    found = np.full((len(frame), len(columns)), np.nan)
-    for held, rows, index in _held_against(frame, references, bool(set(columns) & set(BIN_COLUMNS))):
-        found[held] = rows.reindex(columns=list(columns)).to_numpy(float)[index]
+    found, needs_bins = np.full((len(frame), len(columns)), np.nan), bool(set(columns) & set(BIN_COLUMNS))
+    for held, rows, index, for_bins in _held_against(frame, references):
+        found[held] = rows.reindex(columns=list(columns)).to_numpy(float)[for_bins if needs_bins else index]
     return found
 
 
 def compare(frame: pd.DataFrame, references: Sequence[Reference]) -> pd.DataFrame:
     """Add, or renew, the columns that need the reference. It is cheap, so late labels there cost little."""
-    prevalence, flag_rate = counterparts(frame, references, ["prevalence", "flag_rate"]).T
-    columns = {
-        "prevalence_shift": frame["prevalence"].to_numpy() - prevalence,
-        "flag_rate_shift": frame["flag_rate"].to_numpy() - flag_rate,
-        **{name: np.full(len(frame), np.nan) for name in ("score_psi", "score_js", *mixture.NAMES)},
-    }
-    bins = frame[BIN_COLUMNS].to_numpy()
-    for held, rows, index in _held_against(frame, references, needs_bins=True):
-        reference_bins = rows[BIN_COLUMNS].to_numpy()
-        classes = mixture.Classes.of(rows[mixture.CLASS_COLUMNS].to_numpy(), reference_bins)
+    block = np.full((len(_COMPARED), len(frame)), np.nan)
+    columns = dict(zip(_COMPARED, block, strict=True))
+    for held, rows, index, for_bins in _held_against(frame, references):
+        for name in ("prevalence", "flag_rate"):
+            columns[f"{name}_shift"][held] = frame[name].to_numpy()[held] - rows[name].to_numpy()[index]
+        bins, reference_bins = _adjacent(frame, BIN_COLUMNS), _adjacent(rows, BIN_COLUMNS)
+        classes = mixture.Classes.of(_adjacent(rows, mixture.CLASS_COLUMNS), reference_bins)
         for start in range(0, len(held), _ROWS_IN_CACHE):
-            some, series = held[start : start + _ROWS_IN_CACHE], index[start : start + _ROWS_IN_CACHE]
+            some, series = held[start : start + _ROWS_IN_CACHE], for_bins[start : start + _ROWS_IN_CACHE]
             now, then = bins[some], reference_bins[series]
             columns["score_psi"][some] = psi(now, then)
             columns["score_js"][some] = jensen_shannon(now, then)
             for name, column in mixture.unmix(now, classes, series).items():
                 columns[name][some] = column
-    kept = frame.drop(columns=list(columns), errors="ignore")
-    return pd.concat([kept, pd.DataFrame(columns, frame.index)], axis=1)
+    if _COMPARED[0] in frame:
+        frame = frame.drop(columns=_COMPARED, errors="ignore")
+    return pd.concat([frame, pd.DataFrame(block.T, frame.index, _COMPARED, copy=False)], axis=1)
+
+
+def _adjacent(frame: pd.DataFrame, names: list[str]) -> Floats:
+    """These columns, by position if they stand together, which is many times quicker than by name."""
+    first = frame.columns.get_loc(names[0])
+    part = frame.iloc[:, first : first + len(names)]
+    found: Floats = (part if part.columns.tolist() == names else frame[names]).to_numpy(float)
+    return found
