@@ -127,9 +127,7 @@ def _check_folder(folder: Path, names: list[str]) -> dict[str, list[str]]:
 
 
 def _remove_live_run(folder: Path) -> None:
-    """What `--live` fed belongs to the month that is being replaced."""
-    logs = list(folder.glob("inputs/*/live-????-??-??.csv"))
-    if logs:
-        shutil.rmtree(folder / "state", ignore_errors=True)
-    for log in logs:
+    """A stream's state, and what was fed to it, belong to the month that is being replaced."""
+    shutil.rmtree(folder / "state", ignore_errors=True)
+    for log in folder.glob("inputs/*/live-????-??-??.csv"):
         log.unlink()

@@ -86,15 +86,15 @@ def tell(demo: Demo, outcome: Outcome, drill_downs: Sequence["DrillDown"]) -> st
             "The default rules, which know nothing of these, were left to find them."
         )
     ]
-    drifted = {done.subject.message: done.drifted for done in drill_downs}
+    paths = {done.subject.message: os.path.normpath(done.path) for done in drill_downs}
     for number, incident in enumerate(INCIDENTS, 1):
         start, end = (demo.start + offset for offset in incident.period)
         when = f"from {wording.day(start)}" if end == demo.end else wording.stretch(start, end)
         lines += ["", _wrap(f"{when}, {incident.what}.", f"{number}. Planted: ")]
         episodes = incident.episodes(demo, outcome)
         lines.append(_wrap(_found(episodes, start), "   Found:   "))
-        if moved := next((drifted[one.message] for one in episodes if one.message in drifted), None):
-            lines.append(_wrap(f"Evidently finds drift in {', '.join(moved)}.", "   Also:    "))
+        if path := next((paths[one.message] for one in episodes if one.message in paths), None):
+            lines.append(f"   Details: {path}")
     others = unplanted(demo, outcome)
     lines += ["", "These fired too, though nothing was planted:" if others else "Nothing else fired."]
     lines += [_wrap(episode.message, "   ") for episode in others]
@@ -117,7 +117,8 @@ def _found(episodes: list[Episode], start: int) -> str:
     state = "It is still firing." if any(episode.firing for episode in episodes) else "It has ended."
     count = wording.count(len(episodes), "episode")
     detectors = wording.count(len({episode.detector for episode in episodes}), "detector")
-    return f"{episodes[0].message} In all, {count} on {detectors}, the first dated {delay} in. {state}"
+    in_all = f"In all, {count} on {detectors}, the first dated {delay} after it began."
+    return f"{episodes[0].message} {in_all} {state}"
 
 
 def _wrap(text: str, lead: str = "") -> str:

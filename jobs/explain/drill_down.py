@@ -105,7 +105,9 @@ def _notes(config: Config, current: Rows, reference: Rows | None) -> list[str]:
     notes = []
     if reference is None:
         notes.append("No reference had ended by then, so columns are summarised and not compared.")
-    elif reference.is_whole and not current.is_whole:
+    elif reference.scope == "rest":
+        notes.append("No reference had ended by then, so the slice's other values in this window stand in.")
+    elif reference.scope != current.scope:
         notes.append("The reference lacks this slice value, so the whole detector's stands in.")
     if config.sampling in ("by_flag", "weighted"):
         notes.append(

@@ -1,11 +1,15 @@
 """The drill-downs that a run writes by itself, when `explain.max_episodes` asks for them."""
 
+import posixpath
 import re
+import sys
 from typing import TYPE_CHECKING
 
 from detmon.jobs import storage
 from detmon.jobs.explain import names
+from detmon.jobs.printable import printable
 from detmon.jobs.report import write_report
+from detmon.monitors.errors import InputError
 from detmon.monitors.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -30,10 +34,15 @@ def explain_firing(outcome: Outcome) -> list["DrillDown"]:
         storage.join(folder, names.AUTOMATIC + names.episode_id(episode)): of_episode(outcome.plan, episode)
         for episode in episodes[: config.explain.max_episodes]
     }
-    written = write_drill_downs(config, outcome.plan.as_of, subjects, skip_empty=True) if subjects else []
-    for name in storage.names_in(folder):
-        if _OURS.fullmatch(name) and storage.join(folder, name.split(".")[0]) not in subjects:
-            storage.remove(storage.join(folder, name))
-    if written:
+    try:
+        written = write_drill_downs(config, outcome.plan.as_of, subjects, skip_empty=True) if subjects else []
+    except InputError as error:  # the run itself is done, and with state needs none of the old sources
+        print(printable(f"No drill-down was written: {error}"), file=sys.stderr)
+        written = []
+    fresh = {posixpath.basename(done.path).split(".")[0] for done in written}
+    stale = [n for n in storage.names_in(folder) if _OURS.fullmatch(n) and n.split(".")[0] not in fresh]
+    for name in stale:
+        storage.remove(storage.join(folder, name))
+    if written or stale:
         write_report(outcome)
     return written

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from detmon.monitors.flags import decide
 from detmon.monitors.history import scores_by_day
 from detmon.monitors.periods import OWN_FILES, reference_at, reference_periods
 from detmon.monitors.plan import Plan
-from detmon.monitors.records import NEGATIVE, NONE, Bools, numbers, texts
+from detmon.monitors.records import MISSING_VALUE, NEGATIVE, NONE, Bools, numbers, texts
 from detmon.monitors.series import slices_of, values_of
 from detmon.monitors.times import END_OF_TIME, NO_TIME
 
@@ -46,19 +47,21 @@ class Rows:
     """The series' own scores, with the columns to look for drift in. What is not known is null."""
     labelled: pd.DataFrame
     """`label`, `flag` and `turned` (higher means positive) of what counts in the rates."""
-    is_whole: bool
+    scope: Literal["own", "whole", "rest"]
+    """The slice value's rows, the whole detector's, or those of the slice's other values."""
 
 
 def select(subject: Subject, joined: JoinedRows, own: JoinedRows | None) -> tuple[Rows, Rows | None]:
     """The subject's rows and its reference's. `own` holds the reference's own files, if it has such."""
     piece = slices_of(joined.plan.config)[subject.slice]
-    current = _side(joined.plan, subject, piece, subject.period, _within(joined, subject, subject.period))
+    window, least = _within(joined, subject, subject.period), joined.plan.config.report.min_count
+    current = _side(joined.plan, subject, piece, subject.period, window)
     if current is None:
         raise InputError(
             f"{subject.series} has no scores in that window. "
             "Choose a detector, slice value and window that have a row in metrics/."
         )
-    if piece and len(current.features) < (least := joined.plan.config.report.min_count):
+    if piece and len(current.features) < least:
         raise InputError(
             f"That slice value has fewer than {least:,} scores there, so report.min_count hides it. "
             "Choose a longer window."
@@ -74,7 +77,8 @@ def select(subject: Subject, joined: JoinedRows, own: JoinedRows | None) -> tupl
         for wanted in (piece, None):  # a value that the reference lacks is held against the whole detector
             if reference := _side(joined.plan, subject, wanted, period, table):
                 return current, reference
-    return current, None
+    rest = piece and _side(joined.plan, subject, piece, subject.period, window, rest=True)
+    return current, rest if rest and len(rest.features) >= least else None
 
 
 def _scored_by(detector: str, rows: pa.Table) -> Bools:
@@ -93,7 +97,12 @@ def _within(joined: JoinedRows, subject: Subject, period: tuple[int, int]) -> pa
 
 
 def _side(
-    plan: Plan, subject: Subject, piece: Slice | None, period: tuple[int, int], rows: pa.Table
+    plan: Plan,
+    subject: Subject,
+    piece: Slice | None,
+    period: tuple[int, int],
+    rows: pa.Table,
+    rest: bool = False,
 ) -> Rows | None:
     if not rows.num_rows:
         return None
@@ -101,7 +110,7 @@ def _side(
     member = counted = np.ones(rows.num_rows, bool)
     if piece is not None:
         codes, values = values_of(piece, rows)
-        member = counted = np.array([value == subject.slice_value for value in values])[codes]
+        member = counted = np.array([(value == subject.slice_value) != rest for value in values])[codes]
         if plan.from_labels(piece):
             member = member & (labels != NONE)
         if piece.negatives == "shared":
@@ -110,7 +119,11 @@ def _side(
         return None
     turned, flags = decide(plan.config.history(subject.detector), rows)
     labelled = pd.DataFrame({"label": labels, "flag": flags, "turned": turned})[counted & (labels != NONE)]
-    return Rows(period, _features(plan, rows.filter(member)), labelled, is_whole=piece is None)
+    features = _features(plan, rows.filter(member))
+    if period == OWN_FILES:  # a slice column that those files lack has not drifted
+        lacking = [name for name in plan.config.parts if set(features[name].dropna()) == {MISSING_VALUE}]
+        features = features.drop(columns=lacking)
+    return Rows(period, features, labelled, "rest" if rest else "own" if piece else "whole")
 
 
 def _features(plan: Plan, rows: pa.Table) -> pd.DataFrame:

@@ -33,6 +33,7 @@ def templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # it would cost more than it saves in one rendering
     )
     environment.globals.update(wording=wording, GRID=GRID)
     environment.filters.update(shorten=wording.shorten, count=wording.count)

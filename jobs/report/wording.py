@@ -57,7 +57,7 @@ def _places(number: float, usual: int) -> int:
 def figure(row: Row, name: str, hits: float = math.nan, trials: float = math.nan) -> Figure:
     """A column with its 95% interval. No false positives is shown as the upper bound that it proves."""
     value, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
-    if math.isnan(value):
+    if math.isnan(value) or (name == "wrongly_flagged" and low == high):  # then it only repeats `fp`
         return Figure()
     counts = "" if math.isnan(hits + trials) else f"{hits:,.0f} of {trials:,.0f}"
     if name == "fpr" and value == 0 and not math.isnan(high):
