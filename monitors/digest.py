@@ -91,7 +91,7 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
     shown = [(age, np.flatnonzero(is_rolling & (ends == end))) for age, end in published_ends(plan).items()]
     ages, rows = zip(*shown, ("0d", np.flatnonzero(~is_rolling)), strict=True)
     snapshot = windows.take(np.concatenate(rows)).reset_index(drop=True)
-    snapshot["label_age"] = pd.array(np.repeat(ages, [len(part) for part in rows]), "str")
+    snapshot["label_age"] = pd.Series(np.repeat(ages, [len(part) for part in rows]), dtype=str)
     curves = _thin(windows[rolling & (windows["slice"] == WHOLE)])
     subject = Subject(plan, history.detector, windows, history.steps, history.references)
     usual_delay, slow_delay = (max(int(history.overview.label_delays.get(q, 0)), 0) for q in (0.5, 0.9))

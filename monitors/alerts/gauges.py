@@ -1,7 +1,7 @@
 """How each metric is read from a track."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -33,6 +33,12 @@ class Setting:
     """By code: whether a series' labels are weighted by the whole detector's flags."""
     reference_bins: Callable[[Track], Floats]
     steps: Track
+    _labels: dict[tuple[Track, bool], Labels] = field(default_factory=dict)
+
+    def labels(self, track: Track, undecided: bool) -> Labels:
+        """Those of the steps are kept, as several rules read them."""
+        found = self._labels.get((track, undecided)) or Labels(track, self.design, self.hosted, undecided)
+        return self._labels.setdefault((track, undecided), found) if track is self.steps else found
 
 
 def gauge(metric: str, track: Track, setting: Setting) -> Gauge:
@@ -47,7 +53,7 @@ def gauge(metric: str, track: Track, setting: Setting) -> Gauge:
     if metric == FAILURE_RATE:
         failed, scored = track.counts(["failed", "scored"])
         return _share(track, failed, failed + scored)
-    labels = Labels(track, setting.design, setting.hosted, undecided=metric == "prevalence")
+    labels = setting.labels(track, undecided=metric == "prevalence")
     if metric == "fpr_ratio":
         return partial(labels.fpr_ratio, Labels(track, setting.design, setting.hosted, rest=True))
     return partial(labels.rate, metric)

@@ -75,6 +75,10 @@ class Subject:
     def gauge(self, metric: str, track: Track) -> Gauge:
         return gauges.gauge(metric, track, self._setting)
 
+    @cached_property
+    def _gives_verdicts(self) -> bool:
+        return any(track.counts(["decided"]).any() for track in self.windows.values())
+
     def has(self, metric: str) -> Bools:
         """By code: the series on which this metric can ever be defined."""
         has = np.ones(len(self.series), bool)
@@ -86,7 +90,7 @@ class Subject:
         if metric in gauges.NEED_LABELS:
             has &= bool(self.plan.config.labels or self.plan.config.reference.labels)
         if metric in gauges.NEED_FLAGS:
-            has &= any(track.counts(["decided"]).any() for track in self.windows.values())
+            has &= self._gives_verdicts
         return has
 
     def covered_by(self, rule: Rule) -> Bools:

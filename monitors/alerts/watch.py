@@ -90,7 +90,8 @@ class Watch:
         """By series, then time, and the strongest first."""
         found = [np.empty(0, BREACH)]
         for number, source in enumerate(self.sources):
-            rows = np.flatnonzero(self.covered[source.track.code])
+            has_limit = np.isfinite(self.limits[0, source.reference, source.track.code])
+            rows = np.flatnonzero(self.covered[source.track.code] & has_limit)
             close = rows[self.closely[source.track.code[rows]]]
             fine = budget.between_doublings(source.counts) if self.rule.metric in gauges.SCANNED else []
             coarse = [count for count in source.counts if count not in fine]
