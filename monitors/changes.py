@@ -1,8 +1,8 @@
 """How joined rows change as records arrive, for drivers that keep them.
 
 Changes are joined rows with `removed` (bool), and maybe `version` (int64). A row's identity is its key,
-detector and time, and whether its call failed. Of the changes to one identity the highest version holds,
-and then the last.
+detector and time, and whether its call failed. Of the changes to one identity the highest version holds;
+without versions, the last.
 """
 
 import numpy as np
@@ -86,7 +86,11 @@ def holding(changes: pa.Table) -> Bools:
         some = changes.take(rows)
         identity = [numbers(some, name) for name in ("key_high", "key_low", "time")]
         identity.append(np.isnan(numbers(some, "score")))
-        ranked = np.lexsort([rows, numbers(some, "version", 0, np.int64), *identity[::-1]])
+        precedence = [rows]
+        if "version" in some.column_names:
+            # A duplicate may share its identity with the score that counts, which then has the same version.
+            precedence += [~numbers(some, "removed", False, bool), numbers(some, "version", 0, np.int64)]
+        ranked = np.lexsort([*precedence, *identity[::-1]])
         overridden = ~run_starts(*(column[ranked] for column in identity))[1:]
         holds[rows[ranked[:-1][overridden]]] = False
     return holds

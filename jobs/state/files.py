@@ -140,6 +140,8 @@ class FileFeed(Feed):
             marks = mark_of(stream, offset), mark_of(stream, min(offset, HEAD_BYTES))
             if marks[0] is None or marks[1] is None or mark_of(stream, file.size) != content:
                 return False
+            if whole and stream.seek(0, os.SEEK_END) != file.size:
+                return False
         seen.offset, seen.line, seen.mark, seen.head = offset, piece.end_line, marks[0], marks[1]
         seen.whole, seen.row_groups = whole, piece.end if whole else None
         self.moved = True

@@ -33,7 +33,7 @@ def adopt_reference(config: Config, store: Store) -> None:
     settings = stamp(json.dumps([settings_of(own)["sources"], own.max_delay, names], sort_keys=True))
     fits = stored is not None and stored.settings == settings
     try:
-        files = stamp([[(f.path, f.size, f.mtime) for f in list_files(own, *place)] for place in places])
+        files = stamp([list_files(own, *place) for place in places], list(own.parts))
     except InputError:
         if fits:
             return

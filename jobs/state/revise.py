@@ -5,6 +5,8 @@ import io
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 import pyarrow as pa
@@ -14,7 +16,7 @@ from detmon.jobs import metric_files, progress, storage
 from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.windows import DetectorWindows
-from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest
+from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest, published_ends
 from detmon.monitors.plan import Plan
 from detmon.monitors.series import check_detector_count
 
@@ -41,47 +43,55 @@ def _each(work: Callable[[DetectorWindows], T], detectors: list[DetectorWindows]
         return list(pool.map(work, detectors))
 
 
+@dataclass
+class _Known:
+    """What was last worked out for a detector."""
+
+    inputs: str
+    has_fresh_overview: bool
+    series: int
+    digest: Digest | None = None
+    series_count: int = 0
+    """Over all detectors, when the digest was made."""
+    is_cut_short: bool = False
+
+
 class Reviser:
+    """Serves one config."""
+
     def __init__(self, store: Store, cache: Cache) -> None:
         self._store, self._cache = store, cache
+        self._known: dict[str, _Known] = {}
         self._written: dict[str, str] = {}
 
     def digests(self, plan: Plan, fresh_overviews: bool = True) -> tuple[list[Digest], list[str]]:
         """Every detector measured and judged, and notices."""
-        detectors, notices = detectors_of(plan, self._store, self._cache), []
+        detectors = detectors_of(plan, self._store, self._cache)
 
-        def count_series(detector: DetectorWindows) -> int:
-            series: set[tuple[str, str]] = set()
-            for frame in (
-                *(part.windows for part in detector.parts()),
-                detector.overview(fresh_overviews).rows,
-            ):
-                pairs = detector.judged(frame[["slice", "slice_value"]].drop_duplicates())
-                series.update(pairs.itertuples(index=False, name=None))
+        def measure(detector: DetectorWindows) -> int:
+            inputs = stamp(detector.inputs, published_ends(plan))
+            known = self._known.get(detector.detector)
+            if not known or known.inputs != inputs or (fresh_overviews and not known.has_fresh_overview):
+                known = _Known(inputs, fresh_overviews, _count_series(detector, fresh_overviews))
+                self._known[detector.detector] = known
             progress.advance("measuring", 1 / len(detectors))
-            return len(series)
+            return known.series
 
         def judge(detector: DetectorWindows) -> Digest:
-            windows, steps, rows = [], [], 0
-            for part in detector.parts():
-                rows += len(part.windows)
-                if part.frozen and rows > MAX_ROWS_PER_DETECTOR:
-                    notices.append(
-                        f'"{detector.detector}" has over {MAX_ROWS_PER_DETECTOR:,} rows of metrics. '
-                        "The oldest stay in metrics/, but their episodes are no longer listed."
-                    )
-                    break
-                windows.append(detector.judged(part.windows) if part.frozen else part.windows)
-                if part.steps is not None:
-                    steps.append(detector.judged(part.steps) if part.frozen else part.steps)
-            history = History.of(
-                detector.detector, windows, steps, detector.references, detector.overview(False)
-            )
-            return digest(plan, history, series_count)
+            known = self._known[detector.detector]
+            if known.digest is None or known.series_count != series_count:
+                history, known.is_cut_short = _history(detector)
+                known.digest, known.series_count = digest(plan, history, series_count), series_count
+            return known.digest
 
-        series_count = sum(_each(count_series, detectors))
+        series_count = sum(_each(measure, detectors))
         progress.advance("judging")
-        return _each(judge, detectors), sorted(notices)
+        return _each(judge, detectors), [
+            f'"{name}" has over {MAX_ROWS_PER_DETECTOR:,} rows of metrics. '
+            "The oldest stay in metrics/, but their episodes are no longer listed."
+            for name, known in sorted(self._known.items())
+            if known.is_cut_short
+        ]
 
     def write_metrics(self, plan: Plan) -> None:
         """Rewrite the files of metrics/ whose windows changed, or that are missing."""
@@ -102,6 +112,28 @@ class Reviser:
 
         written = _each(write, detectors_of(plan, self._store, self._cache))
         metric_files.keep_only(folder, {name for names in written for name in names})
+
+
+def _count_series(detector: DetectorWindows, fresh_overview: bool) -> int:
+    series: set[tuple[str, str]] = set()
+    for frame in chain((part.windows for part in detector.parts()), [detector.overview(fresh_overview).rows]):
+        pairs = detector.judged(frame[["slice", "slice_value"]].drop_duplicates())
+        series.update(pairs.itertuples(index=False, name=None))
+    return len(series)
+
+
+def _history(detector: DetectorWindows) -> tuple[History, bool]:
+    """The history, and whether its oldest part was left out for want of room."""
+    windows, steps, rows, is_cut_short = [], [], 0, False
+    for part in detector.parts():
+        rows += len(part.windows)
+        if is_cut_short := part.frozen and rows > MAX_ROWS_PER_DETECTOR:
+            break
+        windows.append(detector.judged(part.windows) if part.frozen else part.windows)
+        if part.steps is not None:
+            steps.append(detector.judged(part.steps) if part.frozen else part.steps)
+    overview = detector.overview(fresh=False)
+    return History.of(detector.detector, windows, steps, detector.references, overview), is_cut_short
 
 
 def _stamp_in(path: str) -> str | None:

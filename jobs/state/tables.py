@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import threading
 import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 
 from detmon.jobs import storage
 from detmon.jobs.state.manifest import Segment, damaged
-from detmon.monitors.errors import RunError
+from detmon.monitors.errors import InputError, RunError
 from detmon.monitors.records import Ints, concat, numbers
 from detmon.monitors.times import NO_TIME
 
@@ -109,6 +110,16 @@ class Tables:
             rows += kept[-1].rows
             tables.insert(0, self.read(kept.pop()))
         return [*kept, merge(concat(tables), not kept)]
+
+    def verify_ahead(self, segments: Sequence[Segment]) -> None:
+        """Check these on another core, while this one imports Beam. `read` still reports any damage."""
+
+        def verify() -> None:
+            with contextlib.suppress(InputError, OSError):
+                for segment in segments:
+                    self.read(segment)
+
+        threading.Thread(target=verify, name="detmon-verify").start()
 
     def names(self) -> list[str]:
         return [name for name in storage.names_in(self.folder) if _OURS.fullmatch(name)]

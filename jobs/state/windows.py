@@ -74,7 +74,7 @@ class DetectorWindows:
         self._settings = stamp(
             config.model_dump(exclude=_NOT_MEASURED),
             config.history(detector),
-            config.sampling,
+            sorted({source.sampling for source in config.labels}),
             sorted(plan.label_fields),
         )
         self._length = span_length(config.windows)
@@ -82,6 +82,11 @@ class DetectorWindows:
     @property
     def is_empty(self) -> bool:
         return not self._blocks
+
+    @property
+    def inputs(self) -> str:
+        """Changes whenever a stored row or a setting does."""
+        return stamp(self._settings, self.stored, self._store.manifest.reference)
 
     @cached_property
     def periods(self) -> list[tuple[int, int]]:
@@ -109,7 +114,7 @@ class DetectorWindows:
                 return None
             blocks = [[own.rows[self.detector]]]
             plan = Plan(plan.config.for_reference(), END_OF_TIME, frozenset(own.label_fields))
-        inputs = stamp(self._settings, plan.config.sampling, period, blocks)
+        inputs = stamp(self._settings, [source.sampling for source in plan.config.labels], period, blocks)
 
         def build() -> tuple[Reference, str, str] | None:
             rows = concat(rows_of(tables, segments) for segments in blocks)

@@ -24,6 +24,8 @@ from detmon.monitors.outcome import Outcome
 from detmon.monitors.times import MINUTE, SECOND, format_time
 
 FILES_EVERY_SECONDS = 60
+_TIMES_BETWEEN_FILES = 5
+"""On a large state the files take long, so the wait between them is at least this many times as long."""
 _GRACE_SECONDS = 5
 """Once stopped, a poll may go on this long. After that, what it has read is committed but not published."""
 _LONGEST_RETRY_SECONDS = 60
@@ -82,8 +84,9 @@ class _Stream:
     ) -> None:
         self.config, self.stop, self.log, self.clock, self.on_publish = config, stop, log, clock, on_publish
         self.pusher: Pusher | None = None
-        self.began = self.stopped = self.published = self.filed = -float("inf")
+        self.began = self.stopped = self.published = self.files_due = -float("inf")
         self.files_are_stale = False
+        self.unannounced: Outcome | None = None
         self.ends: dict[str, int] = {}
         self.troubles: list[str] = []
         self.counts: dict[str, int] = {}
@@ -126,7 +129,7 @@ class _Stream:
                 self._poll()
             if last and self.files_are_stale and not self.driver.interrupted:
                 self.driver.commit()
-                self._publish(revise=True, with_files=True)
+                self._write_files()
         except (RunError, OSError) as error:
             if last:
                 raise
@@ -135,6 +138,11 @@ class _Stream:
             return min(failures + 1, 10)
         finally:
             self.status.heard = time.monotonic()
+        if outcome := self.unannounced:
+            self.status.unready = self.unannounced = None
+            pa.default_memory_pool().release_unused()
+            if self.on_publish:
+                self.on_publish(outcome)
         return 0
 
     def must_stop(self) -> bool:
@@ -152,37 +160,43 @@ class _Stream:
         troubles = [*driver.faults, *(notice for feed in driver.feeds for notice in feed.notices)]
         self.files_are_stale |= revise
         now = time.monotonic()
-        with_files = self.files_are_stale and now - self.filed >= FILES_EVERY_SECONDS
+        with_files = self.files_are_stale and now >= self.files_due
         # Health alerts, and the proof that the job lives, need the clock even when nothing arrives.
         heartbeat = now - self.published >= min(MINUTE, expected_every(self.config) / 2) / SECOND
         if revise or with_files or heartbeat or troubles != self.troubles:
             if not changed:
                 driver.commit()
             self.troubles = troubles
-            self._publish(revise or with_files, with_files)
+            self._publish(revise)
+            if with_files:
+                self._write_files()
 
-    def _publish(self, revise: bool, with_files: bool) -> None:
+    def _publish(self, revise: bool) -> None:
         driver = self.driver
         if revise:
-            driver.revise(fresh_overviews=with_files)
+            driver.revise(fresh_overviews=False)
             self.ends = published_ends(driver.plan)
-        outcome = driver.outcome()
-        self.status.snapshot = publish(outcome, report=False, push=False)
-        self.published = time.monotonic()
+        self._show(driver.outcome(), report=False)
+
+    def _write_files(self) -> None:
+        began, driver = time.monotonic(), self.driver
+        driver.revise()
+        driver.write_files()
+        self._show(driver.outcome(), report=True)
+        took = time.monotonic() - began
+        self.files_due = began + took + max(FILES_EVERY_SECONDS, took * _TIMES_BETWEEN_FILES)
+        self.files_are_stale = False
+
+    def _show(self, outcome: Outcome, report: bool) -> None:
+        driver = self.driver
+        self.status.snapshot = publish(outcome, report=report, push=False)
+        self.published, self.unannounced = time.monotonic(), outcome
         if self.pusher:
             self.pusher.offer(self.status.metrics()[1])
         for event in driver.events:
             self.log.write("warning", "notice", event)
         self.log.news(outcome, {*self.losses, *driver.events})
         driver.events.clear()
-        if with_files:
-            driver.write_files()
-            publish(outcome, push=False)
-            self.filed, self.files_are_stale = time.monotonic(), False
-        self.status.unready = None
-        pa.default_memory_pool().release_unused()
-        if self.on_publish:
-            self.on_publish(outcome)
 
     def _counts(self) -> dict[str, int]:
         ledger = self.driver.ledger

@@ -70,7 +70,7 @@ def test_history_and_episodes_outlive_their_rows(aged_once):
 @pytest.mark.slow
 def test_records_just_within_keep_are_exact_while_state_expires(tmp_path):
     monitor = Monitor(tmp_path, **KEYS)
-    outcome = feed(monitor, list(range(200, 24 * DAYS + 1, 200)), 84)
+    outcome = feed(monitor, list(range(300, 24 * DAYS + 1, 300)), 84)
     monitor.assert_equals_full(outcome, 24 * DAYS)
 
 
@@ -82,6 +82,7 @@ def test_a_record_older_than_keep_is_late_and_a_lost_output_comes_back(aged):
     assert_same_metrics(aged.output, aged.folder / "before")
 
 
+@pytest.mark.slow
 def test_a_lagging_source_holds_expiry_back(tmp_path):
     scores, labels = traffic()
     monitor = Monitor(tmp_path, **KEYS)

@@ -222,6 +222,15 @@ def test_a_file_replaced_while_it_is_read_gives_nothing_yet(follower, monkeypatc
     assert follower.read() == [333, 444]
 
 
+def test_a_file_that_became_whole_after_it_was_listed_is_read_once(follower, monkeypatch):
+    file, content, read_piece = follower.folder / "a.parquet", parquet(1, 2), files.read_piece
+    file.write_bytes(content[:-9])
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "read_piece", lambda *given: file.write_bytes(content) and read_piece(*given))
+        found = follower.read()
+    assert found + follower.read() + follower.read() == [1, 2]
+
+
 def test_a_bad_file_fails_a_run_but_not_a_stream(follower):
     (follower.folder / "a.csv").write_text("id,time,value\nt1,2026-01-01,1\n")
     (follower.folder / "b.csv").write_text(HEADER + lines(2))

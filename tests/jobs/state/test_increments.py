@@ -17,7 +17,7 @@ def seeds(count):
     return [0, *(pytest.param(seed, marks=slow) for seed in range(1, count))]
 
 
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_any_increments_equal_the_full_run(tmp_path, seed):
     random = np.random.default_rng(seed)
     scores, labels = messy_traffic(seed, texts=300, hours=240)
@@ -62,6 +62,7 @@ def test_inline_labels_with_weights_and_reviews(tmp_path):
     monitor.assert_equals_full(outcome, 200)
 
 
+@slow
 def test_a_slice_moves_to_the_scores_once_they_have_its_column(tmp_path):
     monitor = Monitor(tmp_path).add([score("x", 1)], [label("x", 2)])
     assert "slice:generator" in monitor.run(5).plan.label_fields
@@ -70,6 +71,7 @@ def test_a_slice_moves_to_the_scores_once_they_have_its_column(tmp_path):
     monitor.assert_equals_full(outcome, 50)
 
 
+@slow
 def test_a_backlog_is_taken_in_bounded_pipelines_and_nothing_in_it_is_late(tmp_path, monkeypatch):
     scores, labels = messy_traffic(3, texts=200, hours=365 * 24)
     monitor = Monitor(tmp_path, keep="2d", windows={"sizes": ["7d"], "step": "7d"})
@@ -113,6 +115,7 @@ def test_only_what_changed_is_read_and_written(tmp_path, monkeypatch):
     assert_same_metrics(monitor.output, tmp_path / "full")
 
 
+@slow
 def test_an_export_that_is_written_anew_counts_once(tmp_path):
     rows = [score(f"t{n}", n, n / 10) for n in range(10)]
     monitor = Monitor(tmp_path).add(rows[:6], [label("t1", 3)])

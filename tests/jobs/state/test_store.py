@@ -53,6 +53,7 @@ def test_damage_is_named(monitor, harm, part):
         monitor.run(6)
 
 
+@pytest.mark.slow
 def test_a_rebuild_mends_damage_and_a_damaged_cache_is_only_a_miss(monitor):
     flip_a_bit(monitor.state / "manifest.jsonl")
     monitor.run(6, rebuild=True)
