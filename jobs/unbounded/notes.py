@@ -102,12 +102,10 @@ class Book:
         if not content:
             return Book()
         fields = stored.decode(content)
-        return Book(
-            **fields
-            | {
-                "finished": fields["finished"] and Cursor.decode(fields["finished"].encode()),
-                "total": Work.from_json(*fields["total"]),
-                "cursors": dict(fields["cursors"]),
-                "work": {number: Work.from_json(*work) for number, work in fields["work"]},
-            }
+        fields.update(
+            finished=fields["finished"] and Cursor.decode(fields["finished"].encode()),
+            total=Work.from_json(*fields["total"]),
+            cursors=dict(fields["cursors"]),
+            work={number: Work.from_json(*work) for number, work in fields["work"]},
         )
+        return Book(**fields)

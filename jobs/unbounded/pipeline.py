@@ -1,5 +1,6 @@
 """Check that a config can stream on a runner, then build and run the pipeline."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from detmon.jobs import storage
 from detmon.jobs.read import list_pieces
 from detmon.jobs.runners import beam_options, is_embedded, new_pipeline, run_pipeline
 from detmon.jobs.state.manifest import ledger_to_json
+from detmon.jobs.state.records import SIDES
 from detmon.jobs.state.settings import adopt, check_stateful
 from detmon.jobs.state.store import Store
 from detmon.jobs.unbounded.buckets import JoinBucket, PostChanges
@@ -50,6 +52,9 @@ def build_pipeline(config: Config, beam_arguments: Sequence[str]) -> Any:
     _check_sources(config)
     check_stateful(config)
     options.view_as(pipeline_options.StandardOptions).streaming = True
+    if not re.search("(?i)flink|dataflow", options.view_as(pipeline_options.StandardOptions).runner):
+        # When Prism splits a slow bundle, it later writes back stale state for the keys that it gave away.
+        options.view_as(pipeline_options.DebugOptions).add_experiment("prism_disable_sdf_split")
     buckets = options.view_as(StreamOptions).join_buckets
     config = _for_workers(config)
     beam.io.filesystems.FileSystems.set_options(options)
@@ -108,8 +113,8 @@ def _reference(config: Config) -> list[tuple[str, str]]:
 
 
 def _check_sources(config: Config) -> None:
-    for side, sources in (("scores", config.scores), ("labels", config.labels)):
-        for index, source in enumerate(sources):
+    for side in SIDES:
+        for index, source in enumerate(getattr(config, side)):
             if source.path:
                 raise InputError(
                     f"{source_name(side, index)}: a stream on a runner reads only Kafka, and this source has "
@@ -143,7 +148,7 @@ def _for_workers(config: Config) -> Config:
             source.model_copy(update={"path": tuple(map(storage.absolute, source.path))})
             for source in getattr(config.reference, side)
         )
-        for side in ("scores", "labels")
+        for side in SIDES
     }
     return config.model_copy(
         update={

@@ -88,7 +88,8 @@ class Cursor:
             )
             for name, topic in fields["topics"].items()
         }
-        return Cursor(**fields | {"topics": topics, "ledger": ledger_from_json(fields["ledger"])})
+        fields.update(topics=topics, ledger=ledger_from_json(fields["ledger"]))
+        return Cursor(**fields)
 
 
 class Round(NamedTuple):

@@ -16,6 +16,7 @@ from apache_beam.transforms.core import WatermarkEstimatorProvider
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from detmon.jobs.kafka import BrokerAway, Increment, TopicReader
+from detmon.jobs.state.records import SIDES
 from detmon.jobs.unbounded.counts import count_fates
 from detmon.jobs.unbounded.notes import round_note
 from detmon.jobs.unbounded.parcel import Packed
@@ -38,8 +39,7 @@ def watermark(cursor: Cursor) -> Any:
 
 
 def kafka_sources(config: Config) -> list[tuple[Side, int]]:
-    sides: tuple[Side, ...] = ("scores", "labels")
-    return [(side, n) for side in sides for n, source in enumerate(getattr(config, side)) if source.kafka]
+    return [(side, n) for side in SIDES for n, source in enumerate(getattr(config, side)) if source.kafka]
 
 
 class CursorTracker(iobase.RestrictionTracker):

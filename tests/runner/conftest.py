@@ -1,0 +1,10 @@
+import pytest
+from support.prism import Prism
+
+WORKERS_ONLY = {"DETMON_TEST_CLIENT": "known-to-the-workers-alone"}
+
+
+@pytest.fixture
+def prism(tmp_path):
+    with Prism(tmp_path / "prism", WORKERS_ONLY) as running:
+        yield running
