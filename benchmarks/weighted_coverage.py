@@ -1,6 +1,6 @@
 """Bias, coverage and width of the weighted rates, when reviewers see mostly flagged texts.
 
-python benchmarks/weighted_coverage.py --trials 2000
+python benchmarks/weighted_coverage.py --trials 1000
 """
 
 import argparse
@@ -64,8 +64,8 @@ def gap_results(sampling: str, design: str, size: int, trials: int) -> dict[str,
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 5000, 50_000])
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 5000, 20_000])
     arguments = parser.parse_args()
     for sampling, design in CASES:
         table = []

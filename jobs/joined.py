@@ -56,11 +56,13 @@ def open_joined(
     *,
     keep: Sequence[str] = (),
     keep_ids: bool = False,
+    need_slices: bool = True,
 ) -> Iterator[JoinedRows]:
     """Read the sources once; the result can be gone through any number of times.
 
     With `keep_ids` the rows have the text column `id`, and for each of the scores' columns in `keep`,
-    `extra:NAME`. A detector that has no record is an InputError.
+    `extra:NAME`. A detector that has no record is an InputError, and with `need_slices`, so is a slice's
+    column that is nowhere.
     """
     inputs = list_inputs(config)
     with tempfile.TemporaryDirectory(prefix="detmon-") as scratch:
@@ -84,7 +86,8 @@ def open_joined(
                     parcels[bucket, parsed.side].append(layout.packer.table(table))
         ledger = Ledger.total(ledgers)
         check_rejected(config, ledger)
-        check_slice_columns(config, ledger)
+        if need_slices:
+            check_slice_columns(config, ledger)
         _check_detectors(detectors, sorted(seen))
         yield JoinedRows(Plan.after_reading(config, as_of, ledger), sorted(detectors or seen), dict(parcels))
 
