@@ -74,11 +74,12 @@ spec:
               {{- $series := printf "{monitor=%q,rule=%q,detector=%q,slice=%q,slice_value=%q}"
               $labels.monitor $labels.rule $labels.detector $labels.slice $labels.slice_value }}
               {{- $seconds := match "^(detector_silent|labels_stopped|labels_unmatched)$" $labels.rule }}
-              {{- range printf "detmon:alert_firing:held%s" $series | query | sortByLabel "window" }}
+              {{- $windows := printf "detmon:alert_firing:held%s" $series | query | sortByLabel "window" }}
+              {{- range $windows }}
               {{- $window := printf "and on (window) detmon:alert_firing:held{window=%q}" (label "window" .) }}
               {{- range printf "last_over_time(detmon:alert_observed:max%s[14d]) %s" $series $window | query }}Observed {{ if and $seconds (gt .Value 1.0) }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
               {{- range printf "last_over_time(detmon:alert_limit:max%s[14d]) %s" $series $window | query }} against a limit of {{ if and $seconds (gt .Value 1.0) }}{{ humanizeDuration .Value }}{{ else }}{{ printf "%.4g" .Value }}{{ end }}{{ end }}
-              {{- with label "window" . }} (window {{ . }}){{ end }}. {{ end -}}
+              {{- if gt (len $windows) 1 }} (window {{ label "window" . }}){{ end }}. {{ end -}}
               report.html and alerts.parquet of {{ $labels.monitor }} say more.
             runbook: docs/runbook.md#detmonrulefiring
 

@@ -23,7 +23,7 @@ tests:
           - exp_labels: {monitor: m, rule: fpr, severity: critical, team: trust, detector: d, slice: writer, slice_value: 'a "b" \'}
             exp_annotations:
               summary: 'fpr on d, writer "a "b" \"'
-              description: Observed 0.03142 against a limit of 0.01 (window 24h). report.html and alerts.parquet of m say more.
+              description: Observed 0.03142 against a limit of 0.01. report.html and alerts.parquet of m say more.
               runbook: docs/runbook.md#detmonrulefiring
       - {eval_time: 12m, alertname: DetmonInputUnhealthy}
       # A snapshot without it ends it, after keep_firing_for.

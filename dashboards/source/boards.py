@@ -40,7 +40,8 @@ def _firing(match: str) -> object:
     by = ", ".join(names.ALERT_LABELS)
     return listing(
         "Firing alerts",
-        "Episodes that are firing now. report.html and alerts.parquet tell each as a sentence.",
+        "Episodes that are firing now. A rule that names no window looks at every size, and shows the "
+        "shortest. report.html and alerts.parquet tell each episode as a sentence.",
         names.ALERT_LABELS,
         [
             Column("Observed", NUMBER, now(names.ALERT_OBSERVED, match, by)),

@@ -49,6 +49,7 @@ def hurried_prometheus(folder, gateway, alertmanager):
     return Prometheus(folder, config, ["--rules.alert.resend-delay=5s"])
 
 
+@pytest.mark.slow
 def test_an_incident_pages_once_and_only_recovery_clears_it(tmp_path, monkeypatch):
     monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0)
     rows = incident.traffic(14, broken=[1, 2], unlabelled=[3, 4], per_day=192)

@@ -1,3 +1,4 @@
+import shutil
 from collections import defaultdict
 
 import pandas as pd
@@ -100,3 +101,14 @@ def test_with_no_run_yet_it_makes_one(tmp_path):
 def test_with_no_rolling_window_there_is_no_history(tmp_path):
     with pytest.raises(InputError, match="only a rolling window"):
         backfill(str(write_config(tmp_path, windows={"sizes": ["all"]})))
+
+
+@pytest.mark.parametrize("pattern", ["alerts.parquet", "metrics/part-*"])
+def test_a_damaged_file_is_named(week, tmp_path, pattern):
+    shutil.copytree(week[0].output.parent, tmp_path, dirs_exist_ok=True)
+    damaged = next((tmp_path / "out").glob(pattern))
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    before = (tmp_path / "out" / "backfill.om").read_bytes()
+    with pytest.raises(InputError, match=f"{damaged.name} is missing or damaged"):
+        backfill(str(tmp_path / "monitor.yaml"))
+    assert (tmp_path / "out" / "backfill.om").read_bytes() == before
