@@ -166,14 +166,19 @@ def read_raw(plan: Plan, path: str, start: int = 0, end: int | None = None, line
     """All of a file, or the bytes or row groups from `start` to `end`, whose first row is at `line`."""
     with open_file(path) as stream:
         layout = layout_of(plan, path, stream)
-        folders = partitions(path)
         for raw in _raws(plan, path, stream, layout, start, end, line):
-            for name in plan.wanted if folders else ():
-                if name not in raw.columns and (key := find_name(name, folders)):
-                    same = pa.array(np.zeros(len(raw.places), np.int32))
-                    raw.columns[name] = pa.DictionaryArray.from_arrays(same, pa.array([folders[key]]))
-            raw.found += tuple(name for name in folders if name not in raw.found)
-            yield raw
+            yield with_partitions(plan, raw)
+
+
+def with_partitions(plan: Plan, raw: Raw) -> Raw:
+    """Add the columns that the file lacks and its folders give."""
+    folders = partitions(raw.origin)
+    for name in plan.wanted if folders else ():
+        if name not in raw.columns and (key := find_name(name, folders)):
+            same = pa.array(np.zeros(len(raw.places), np.int32))
+            raw.columns[name] = pa.DictionaryArray.from_arrays(same, pa.array([folders[key]]))
+    raw.found += tuple(name for name in folders if name not in raw.found)
+    return raw
 
 
 def _raws(

@@ -55,7 +55,7 @@ def merge(raws: Sequence[Raw]) -> Raw:
         places=np.concatenate([raw.places for raw in raws]),
         found=tuple(dict.fromkeys(name for raw in raws for name in raw.found)),
         notices=set().union(*(raw.notices for raw in raws)),
-        merged=raws,
+        merged=[member for raw in raws for member in raw.members],
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from detmon.jobs.read.bundles import read_bundle
 from detmon.jobs.read.cells import AmbiguousError
 from detmon.jobs.read.formats import read_raw
 from detmon.jobs.read.mapping import Parsed, map_rows
@@ -20,24 +21,27 @@ def read_piece(
     plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids)
     waiting: dict[Hashable, list[Raw]] = {}
     rows = 0
-    for path in (piece.path, *piece.more):
-        for raw in read_raw(plan, path, piece.start, piece.end, piece.line):
-            check_columns(plan, raw)
-            if not raw.has_header and len(raw.places):
-                add_missing_fields(plan, raw, at_start=piece.line <= 1)
-            waiting.setdefault(raw.shape, []).append(raw)
-            rows += len(raw.places) + len(raw.broken)
-            if rows >= BATCH_ROWS // 4:
-                for raws in waiting.values():
-                    yield from _mapped(plan, raws, piece.salt)
-                waiting, rows = {}, 0
+    if piece.more:
+        batches = read_bundle(plan, (piece.path, *piece.more))
+    else:
+        batches = read_raw(plan, piece.path, piece.start, piece.end, piece.line)
+    for raw in batches:
+        check_columns(plan, raw)
+        if not raw.has_header and len(raw.places):
+            add_missing_fields(plan, raw, at_start=piece.line <= 1)
+        waiting.setdefault(raw.shape, []).append(raw)
+        rows += len(raw.places) + len(raw.broken)
+        if rows >= BATCH_ROWS // 4:
+            for raws in waiting.values():
+                yield from _mapped(plan, raws, piece.salt)
+            waiting, rows = {}, 0
     for raws in waiting.values():
         yield from _mapped(plan, raws, piece.salt)
 
 
 def _mapped(plan: Plan, raws: list[Raw], salt: str) -> Iterator[Parsed]:
     raw = merge(raws)
-    paths = {each.origin for each in raws}
+    paths = {each.origin for each in raw.members}
 
     def find_order(name: str) -> str | None:
         orders = {date_order(plan, name, path) for path in paths}
@@ -50,5 +54,5 @@ def _mapped(plan: Plan, raws: list[Raw], salt: str) -> Iterator[Parsed]:
             raise InputError(
                 f"{raw.origin}, line {raw.places[error.row]}: {error} under `{plan.side}`."
             ) from None
-        for each in raws:  # each file may settle it in its own way
+        for each in raw.members:  # each file may settle it in its own way
             yield from _mapped(plan, [each], salt)

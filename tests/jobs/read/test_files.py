@@ -278,3 +278,23 @@ def test_urls_go_through_beams_file_systems(tmp_path, tiny):
 def test_labels_with_no_header_are_not_taken_for_none(tmp_path):
     with pytest.raises(InputError, match='no column "label"'):
         read_labels(tmp_path, "a,1\nb,0\nc,ai\n")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "tidy", "odd"),
+    [
+        ("csv", "score,detector\n1,a\noops,a", ['score,detector\n2,"open\n', "score,detector\n\n3,a\n"]),
+        ("jsonl", '{"score": 1, "detector": "a"}\n{"score": "x", "detector": "a"}', ['{"score": 2}', "{"]),
+    ],
+)
+def test_files_read_together_equal_those_read_alone(tmp_path, monkeypatch, suffix, tidy, odd):
+    def by_place(read):
+        return sorted(read.rows, key=str), sorted(read.rejected, key=str)
+
+    for content in [tidy, *odd]:
+        for number in range(40):
+            put(tmp_path / f"scores/{number:02}.{suffix}", content if number == 20 else tidy)
+        together = read_scores(tmp_path)
+        with monkeypatch.context() as patch:
+            patch.setattr(pieces, "BUNDLE_FILES", 1)
+            assert by_place(read_scores(tmp_path)) == by_place(together)
