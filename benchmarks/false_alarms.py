@@ -52,7 +52,7 @@ class Case:
 
 
 AT_1 = Truth(fpr=0.01)
-FAIR = Truth(fpr=0.05, caught=0.6, prevalence=0.3)
+FAIR = Truth(fpr=0.05, caught=0.6, prevalence=0.15)
 SLICE = WHOLE_PER_HOUR / 5
 CASES = [
     *(Case("fpr", "above", review, AT_1) for review in REVIEWS),
@@ -138,13 +138,16 @@ def _report(name: str, alarmed: np.ndarray, began: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--months", type=int, default=100)
-    parser.add_argument("--look-every", type=int, default=6, metavar="HOURS")
+    parser.add_argument(
+        "--look-every", type=int, metavar="HOURS", help="default: 6, and 12 for AUC, which is slow"
+    )
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose names match")
     arguments = parser.parse_args()
     for seed, case in enumerate(CASES):
         if re.search(arguments.only, case.name):
             began = time.process_time()
-            _report(case.name, false_alarms(case, arguments.months, arguments.look_every, seed=seed), began)
+            every = arguments.look_every or (12 if case.metric == "auc" else 6)
+            _report(case.name, false_alarms(case, arguments.months, every, seed=seed), began)
     if re.search(arguments.only, name := "standard job, fpr above 0.01"):
         began = time.process_time()
-        _report(name, standard_job(arguments.months // 5, arguments.look_every), began)
+        _report(name, standard_job(arguments.months // 5, arguments.look_every or 6), began)

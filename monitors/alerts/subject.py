@@ -1,6 +1,7 @@
 """One detector's measurements, in the shapes that rules read them in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,9 @@ from detmon.monitors.alerts.gauges import Gauge, Setting
 from detmon.monitors.alerts.strata import Design
 from detmon.monitors.alerts.tracks import WHOLE_CODE, Columns, SeriesCodes, Stretches, Track
 from detmon.monitors.config.alerts import Rule
+from detmon.monitors.config.sources import Sampling
 from detmon.monitors.drift import BIN_COLUMNS
+from detmon.monitors.periods import OWN_FILES
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import Bools, Floats, Ints
 from detmon.monitors.reference import Reference
@@ -19,6 +22,18 @@ from detmon.monitors.series import slices_of
 from detmon.monitors.times import NO_TIME
 
 _NEARLY_ALL = 0.9
+
+
+def _design(sampling: Sampling, whole: Track) -> Design:
+    names = ["scored", "flagged", "labelled", "positives", "negatives", "fp"]
+    scored, flagged, labelled, positives, negatives, fp = whole.counts(names).sum(axis=1)
+    if sampling == "weighted":
+        weight = whole.counts(["w_positives", "w_negatives"]).sum()
+        scores_are_the_sample = labelled > _NEARLY_ALL * scored or weight > 2 * scored
+        return Design(weighted=True, by_flag=not scores_are_the_sample)
+    # Texts of a known class that were mixed into the traffic have a flag rate of their own.
+    planted = labelled > 0 and (not negatives or (not positives and fp * scored < flagged * labelled))
+    return Design(weighted=False, by_flag=sampling != "random" or not planted)
 
 
 class Subject:
@@ -58,19 +73,9 @@ class Subject:
     @cached_property
     def _setting(self) -> Setting:
         hosted = self.from_labels | self._shared
-        return Setting(self._design(), hosted, self._reference_bins, self.steps)
-
-    def _design(self) -> Design:
-        sampling = self.plan.config.sampling
-        names = ["scored", "flagged", "labelled", "positives", "negatives", "fp"]
-        scored, flagged, labelled, positives, negatives, fp = self.whole.counts(names).sum(axis=1)
-        if sampling == "weighted":
-            weight = self.whole.counts(["w_positives", "w_negatives"]).sum()
-            scores_are_the_sample = labelled > _NEARLY_ALL * scored or weight > 2 * scored
-            return Design(weighted=True, by_flag=not scores_are_the_sample)
-        # Texts of a known class that were mixed into the traffic have a flag rate of their own.
-        planted = labelled > 0 and (not negatives or (not positives and fp * scored < flagged * labelled))
-        return Design(weighted=False, by_flag=sampling != "random" or not planted)
+        return Setting(
+            _design(self.plan.config.sampling, self.whole), hosted, self._reference_bins, self.steps
+        )
 
     def gauge(self, metric: str, track: Track) -> Gauge:
         return gauges.gauge(metric, track, self._setting)
@@ -129,8 +134,12 @@ class Subject:
     def baseline(self, metric: str, sign: int, bars: Floats) -> Floats:
         """The references' own value of a metric, and its error toward `sign`, by reference and code."""
         columns = []
-        for track in self._references:
-            read = self.gauge("prevalence" if metric == "prevalence_estimate" else metric, track)
+        for found, track in zip(self.references, self._references, strict=True):
+            setting = self._setting
+            if (found.start, found.end) == OWN_FILES:  # with a sampling of their own
+                sampling = self.plan.config.for_reference().sampling
+                setting = replace(setting, design=_design(sampling, track.only(track.code == WHOLE_CODE)))
+            read = gauges.gauge("prevalence" if metric == "prevalence_estimate" else metric, track, setting)
             reading = read(Stretches(track.code, track.end, np.ones_like(track.code)))
             columns.append(np.stack([reading.value, reading.error(sign, bars[track.code])]))
         return self._by_reference(columns, 2)

@@ -4,6 +4,8 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pytest
+from support.judging import traffic
 from support.needs import ROOT, real_data
 from support.runs import run_config, run_rows, write_config
 
@@ -50,3 +52,23 @@ def test_a_quiet_run_writes_the_file_with_no_rows(tmp_path):
     alerts = pd.read_parquet(result.output / "alerts.parquet")
     assert (list(alerts), len(alerts)) == (COLUMNS, 0)
     assert str(alerts["since"].dtype) == "datetime64[us, UTC]"
+
+
+@pytest.mark.parametrize("weighted", ["traffic", "reference"])
+def test_a_reference_of_its_own_files_keeps_its_own_sampling(tmp_path, weighted):
+    sources = {}
+    for name, recall in (("traffic", 0.3), ("reference", 0.7)):
+        rows = traffic(0, 1, 1000, recall=recall, labelled=(0.9, 0.3) if name == weighted else 1.0)
+        rows[rows["label"] >= 0].drop(columns="time").to_csv(tmp_path / f"{name}.csv", index=False)
+        labels = {"sampling": "weighted", "columns": {"weight": "weight"}} if name == weighted else {}
+        sources[name] = {"scores": {"path": f"{name}.csv"}, "labels": labels}
+    keys = {
+        "detectors": {"*": {"above": 0}},
+        "windows": {"sizes": ["all"]},
+        "reference": sources["reference"],
+    }
+    result = run_config(write_config(tmp_path, **sources["traffic"], **keys))
+
+    (episode,) = (found for found in result.outcome.firing if found.rule == "recall_drop")
+    assert (episode.observed, episode.limit) == pytest.approx((0.3, 0.65), abs=0.03)
+    assert episode.observed == pytest.approx(result.row()["recall"])
