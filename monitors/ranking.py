@@ -15,7 +15,7 @@ from detmon.monitors.records import Bools, Floats, Ints
 NAMES = ("auc", "auc_se", "average_precision", "recall_at_fpr", "separation")
 
 _NUMBERS_IN_CACHE = 100_000
-_ROWS_WORTH_A_SORT = 1024
+_NUMBERS_WORTH_A_CHUNK = 15_000
 _ABOVE, _POSITIVES, _TIED = range(3)
 
 
@@ -52,11 +52,12 @@ def rank(
     """
     results = np.full((len(NAMES), len(lo)), np.nan)
     places = np.flatnonzero(positive)
-    positives = np.searchsorted(places, hi) - np.searchsorted(places, lo)
+    before, until = np.searchsorted(places, lo), np.searchsorted(places, hi)
+    positives = until - before
     sizes = np.stack([positives, hi - lo - positives]).astype(float)
     fresh = run_starts(lo, hi, *(() if weights.factors is None else weights.factors.T))
     wanted = np.flatnonzero(fresh & (sizes > 0).all(axis=0))
-    for chunk in _chunks(lo[wanted], hi[wanted]):
+    for chunk in _chunks(lo[wanted], hi[wanted], before[wanted], until[wanted]):
         windows = wanted[chunk]
         first = lo[windows[0]]
         rows = slice(first, hi[windows[-1]])
@@ -68,13 +69,17 @@ def rank(
     return dict(zip(NAMES, results[:, repeats], strict=True))
 
 
-def _chunks(lo: Ints, hi: Ints) -> Iterator[slice]:
-    """Runs of windows that together cover about twice the rows of the first."""
-    stops = np.searchsorted(hi, lo + np.maximum(2 * (hi - lo), _ROWS_WORTH_A_SORT), side="right")
+def _chunks(lo: Ints, hi: Ints, positives_before: Ints, positives_until: Ints) -> Iterator[slice]:
+    """Runs of windows that cover about twice the rows of the first, or more if their table stays small."""
+    stops = np.searchsorted(hi, 2 * hi - lo, side="right")
+    counts = np.arange(1, 513)
     start = 0
     while start < len(lo):
-        yield slice(start, stops[start])
-        start = stops[start]
+        levels = positives_until[start : start + len(counts)] - positives_before[start]
+        small = int(np.searchsorted(levels * counts[: len(levels)], _NUMBERS_WORTH_A_CHUNK))
+        stop = max(int(stops[start]), start + small)
+        yield slice(start, stop)
+        start = stop
 
 
 def _columns(scores: Floats, positive: Bools) -> tuple[Ints, tuple[int, int]]:
