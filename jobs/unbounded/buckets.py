@@ -26,7 +26,8 @@ from detmon.monitors.times import DAY, END_OF_TIME, NO_TIME, SECOND, ceil_to
 
 _SPARE_VALUES = 8
 """A bag is written anew once it has this many values more than its rows need."""
-_SWEEPS_PER_KEEP = 16
+_SWEEPS_PER_KEEP = 4
+"""Each sweep rewrites every bag. More of them would save little state, and slow a replay down."""
 _ROWS_WORTH_POSTING = 500_000
 
 _RECORDS = userstate.BagStateSpec("records", beam.coders.TupleCoder([beam.coders.BytesCoder()] * 3))

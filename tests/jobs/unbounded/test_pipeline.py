@@ -2,6 +2,7 @@
 
 import pytest
 from apache_beam.internal import pickler
+from apache_beam.options.pipeline_options import DebugOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 from support.rounds import Script, topics_config
 
@@ -38,6 +39,12 @@ def test_a_change_that_the_store_cannot_honour_is_refused(tmp_path):
     build_pipeline(topics_config(tmp_path, detectors={"*": {"above": 0.9}}), PORTABLE)
     with pytest.raises(InputError, match=r'lack "genre".* name a new `state` folder'):
         build_pipeline(topics_config(tmp_path, slices=["genre"]), PORTABLE)
+
+
+def test_prism_is_told_not_to_split_bundles_which_loses_state(tmp_path):
+    pipeline = build_pipeline(topics_config(tmp_path), [*PORTABLE, "--experiments=mine"])
+
+    assert {"mine", "prism_disable_sdf_split"} <= set(pipeline.options.view_as(DebugOptions).experiments)
 
 
 def test_the_graph_holds_no_secret_and_keeps_the_names_that_checkpoints_use(tmp_path, monkeypatch):

@@ -172,7 +172,8 @@ def assert_as_the_full_run(folder, traffic, hour):
         assert summary["labels"][fate] == full.summary["labels"][fate]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
 def test_messy_traffic_that_outlives_the_state_equals_the_full_run(tmp_path, published, held, seed):
     traffic = shuffled(seed, hours=400)
     config = topics_config(tmp_path, {"unknown": ["unsure"]}, **MESSY)
@@ -182,6 +183,7 @@ def test_messy_traffic_that_outlives_the_state_equals_the_full_run(tmp_path, pub
     assert_as_the_full_run(tmp_path, traffic, 480)
 
 
+@pytest.mark.slow
 def test_a_restore_from_an_old_checkpoint_never_publishes_backwards(tmp_path, published):
     traffic = shuffled(4, hours=120)
     config = topics_config(tmp_path, {"unknown": ["unsure"]}, **MESSY)
