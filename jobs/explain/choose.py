@@ -61,7 +61,8 @@ def of_episode(plan: Plan, episode: Episode | Listed) -> Subject:
 def of_window(plan: Plan, detector: str, window: str | None, end: str | None, piece: str | None) -> Subject:
     """By default the newest window of the first size, and the whole detector."""
     config, windows = plan.config, plan.config.windows
-    window = window or next(iter(windows.sizes), None) or windows.periods[-1].name
+    newest_first = sorted(windows.periods, key=lambda period: (period.start >= plan.as_of, -period.start))
+    window = window or next(iter(windows.sizes), None) or newest_first[0].name
     if end and window not in windows.rolling:
         raise InputError(f'--end is for rolling windows, and "{window}" is none. Leave it out.')
     try:

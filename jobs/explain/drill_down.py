@@ -44,7 +44,9 @@ def write_drill_downs(
         joined, own = stack.enter_context(open_joined(config, as_of, detectors, keep=keep)), None
         _check_columns(joined)
         if config.reference.scores:
-            own = stack.enter_context(open_joined(config.for_reference(), END_OF_TIME, keep=keep))
+            own = stack.enter_context(
+                open_joined(config.for_reference(), END_OF_TIME, keep=keep, need_slices=False)
+            )
         written = []
         for stem, subject in subjects.items():
             try:

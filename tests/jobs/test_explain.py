@@ -161,6 +161,7 @@ def test_one_class_has_a_matrix_and_no_undefined_rate(monitor):
     assert not values(document).keys() & {"RocAuc", "Recall", "Precision"}
 
 
+@pytest.mark.slow
 def test_no_labels_still_gives_drift(monitor):
     document = explain(monitor[0], "--detector", "perplexity", "--end", "2026-03-09")
     assert (document["current"]["labelled"], document["current"]["confusion_matrix"]) == (0, None)
@@ -254,6 +255,7 @@ def test_a_run_survives_a_drill_down_that_cannot_be_written(monitor, capsys):
 
 
 @pytest.mark.servers
+@pytest.mark.slow
 def test_the_page_opens_offline(monitor, monkeypatch):
     from support.browser import chromium
 

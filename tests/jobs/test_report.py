@@ -131,12 +131,14 @@ def test_no_cell_of_the_summary_runs_as_a_formula(tmp_path):
         ([{"id": 1, "time": "2027-01-01", "score": 0.9}], {}, "No scores yet"),
     ],
 )
+@pytest.mark.slow
 def test_thin_and_odd_inputs_are_not_called_fine(tmp_path, rows, keys, said):
     text = page_of(run_rows(tmp_path, rows, **keys)).text
     assert said in text
     assert "found nothing wrong" not in text
 
 
+@pytest.mark.slow
 def test_a_stray_old_time_does_not_squeeze_the_curves(tmp_path):
     rows = [{"id": n, "time": f"2026-05-{1 + n % 30:02}", "score": 0.9} for n in range(300)]
     text = page_of(run_rows(tmp_path, [{"id": "x", "time": "1999-01-01", "score": 0.9}, *rows])).text
