@@ -1,6 +1,6 @@
 """How often the AUC's 95% interval covers the truth: near 1, with few labels, and with evading positives.
 
-python benchmarks/auc_coverage.py --trials 4000
+python benchmarks/auc_coverage.py --trials 2000
 """
 
 import argparse
@@ -35,7 +35,7 @@ def coverage(world: World, positives: int, negatives: int, trials: int, seed: in
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=4000)
+    parser.add_argument("--trials", type=int, default=2000)
     trials = parser.parse_args().trials
     results = {
         name: {f"{size[0]}/{size[1]}": coverage(world, *size, trials) for size in SIZES}

@@ -86,7 +86,7 @@ def _gather(joined: JoinedRows, span: tuple[int, int]) -> Iterator[tuple[str, in
             )
     for name, own in sorted(parts.items()):
         labelled = Labelled.concat([part[0] for part in own])
-        traffic = {count: sum(part[1][count] for part in own) for count in own[0][1]}
+        traffic = {count: np.sum([part[1][count] for part in own], axis=0) for count in own[0][1]}
         yield name, starts[name], entries[name].lower, labelled, sample_of(config.sampling, labelled, traffic)
 
 

@@ -16,7 +16,7 @@ from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, concat,
 from detmon.monitors.series import slices_of, values_of
 
 FIGURES = ("auc_a", "auc_b", "difference", "difference_low", "difference_high", "p_value")
-_STRATA = 9
+_STRATA, _NEITHER_FLAGS = 9, 4
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,11 @@ def pair(plan: Plan, first: str, second: str, buckets: Iterable[pa.Table]) -> Pa
     rows = concat(kept)
     strata, weights = numbers(rows, "stratum"), numbers(rows, "weight", 1.0, float)
     labelled = np.bincount(strata, minlength=_STRATA)
-    if plan.config.sampling == "by_flag":
-        blind = ((scores > 0) & (labelled == 0)).any()
-        return Pairs(int(scores.sum()), rows, None if blind else ratio(scores, labelled).take(strata))
+    blind, sampling = (scores > 0) & (labelled == 0), plan.config.sampling
+    if (sampling == "by_flag" and blind.any()) or (sampling == "weighted" and blind[_NEITHER_FLAGS]):
+        return Pairs(int(scores.sum()), rows, None)
+    if sampling == "by_flag":
+        weights = ratio(scores, labelled).take(strata)
     return Pairs(int(scores.sum()), rows, weights)
 
 
@@ -71,7 +73,8 @@ def _placements(scores: Floats, positive: Bools, weights: Floats) -> Floats:
     positives, negatives = (np.bincount(level, weights * members) for members in (positive, ~positive))
     beaten = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
     beaten_by = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    return np.where(positive, beaten.take(level), beaten_by.take(level))
+    placements: Floats = np.where(positive, beaten.take(level), beaten_by.take(level))
+    return placements
 
 
 def delong(a: Floats, b: Floats, positive: Bools, weights: Floats) -> dict[str, float]:

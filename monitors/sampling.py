@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from detmon.monitors.arrays import ratio
 from detmon.monitors.config import Config
 from detmon.monitors.flags import decide
 from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, concat, numbers, texts
@@ -126,7 +127,7 @@ def draw(config: Config, buckets: Callable[[], Iterable[pa.Table]], budget: int,
         return ids.rename_columns([name.split("_")[0] for name in ids.column_names])
 
     def rank(ids: pa.Table) -> Floats:
-        return numbers(ids, "luck") / numbers(ids, "worth")
+        return ratio(numbers(ids, "luck"), numbers(ids, "worth"))
 
     ids = _least((ranked(rows) for rows in buckets() if rows.num_rows), budget + 1, rank)
     if not ids.num_rows:

@@ -47,8 +47,8 @@ def compare(
         )
     if pairs.weights is None:
         raise InputError(
-            "Under `sampling: by_flag`, each combination of the two detectors' flags needs a label, and one "
-            "has none. `detmon sample` picks ids to review."
+            f"Under `sampling: {config.sampling}`, no label stands for some combination of the two "
+            "detectors' flags, so their AUC can't be known. `detmon sample` picks ids to review."
         )
     frame = compare_pairs(joined.plan, pairs.rows, pairs.weights)
     if out:

@@ -137,6 +137,23 @@ def test_compare_is_delongs_paired_test_overall_and_per_slice(tmp_path):
         )
 
 
+def test_compare_weights_by_both_flags_and_needs_a_label_for_each_combination(tmp_path):
+    kinds = [(0.9, 0.8, 1), (0.9, 0.2, 1), (0.7, 0.3, 0), (0.1, 0.1, 0), (0.2, 0.4, 1), (0.05, 0.45, 0)]
+
+    def config(*unlabelled):
+        texts = enumerate([*kinds, *unlabelled])
+        rows = [{"id": n, "a": a, "b": b, "label": label} for n, (a, b, label) in texts]
+        scores = {"path": "scores.csv", "columns": {"scores": ["a", "b"]}}
+        return monitor(tmp_path, rows, scores=scores, labels={"sampling": "by_flag"})
+
+    command("compare", config(*[(0.1, 0.1, "")] * 27, (0.9, 0.1, "")), "a", "b", "--out", tmp_path / "c.csv")
+    _, b, label = zip(*kinds, strict=True)
+    expected = roc_auc_score(label, b, sample_weight=[1, 1.5, 1.5, 10, 10, 10])
+    assert pd.read_csv(tmp_path / "c.csv")["auc_b"][0] == pytest.approx(expected)
+    with pytest.raises(InputError, match="no label stands for"):
+        command("compare", config((0.1, 0.9, "")), "a", "b")
+
+
 def test_compare_gives_the_published_aucs(tmp_path):
     keys = {"labels": {}, "windows": ALL, "slices": [["dataset", "generator"]]}
     config = write_config(tmp_path, scores={"path": str(real_data("glimpse/scores.csv"))}, **keys)
