@@ -49,7 +49,10 @@ def split_by_block(rows: pa.Table, length: int) -> Iterable[tuple[str, int, pa.T
 
 def scores_by_day(rows: pa.Table) -> dict[int, int]:
     """How many scores each day has, for `periods.reference_periods`. Failed calls don't count."""
-    days = numbers(rows, "time")[~np.isnan(numbers(rows, "score"))] // DAY
+    times, failed = numbers(rows, "time"), np.isnan(numbers(rows, "score"))
+    days = (times[~failed] if failed.any() else times) // DAY
+    if len(days) and days.min() == days.max():
+        return {int(days[0]): len(days)}
     return dict(zip(*(column.tolist() for column in np.unique(days, return_counts=True)), strict=True))
 
 
