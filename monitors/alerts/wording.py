@@ -20,6 +20,7 @@ _WORDS = {
     "score_js": ("Score drift (Jensen-Shannon)", "scores"),
     FAILURE_RATE: ("The share of failed calls", "calls"),
 }
+_WEIGHTED_SHARES = ("precision", "recall", "fpr", "fnr", "prevalence")
 _PLAIN_NUMBERS = ("auc", "fpr_ratio", "score_psi", "score_js")
 
 
@@ -71,7 +72,10 @@ def finding(spell: Spell, window: str) -> str:
         stretch = f" in the {length} to {moment(int(breach['end']))}"
     else:
         when, stretch = "" if spell.since == NO_TIME else f', in the period "{window}"', ""
+    size = float(breach["size"])
+    if metric in _WEIGHTED_SHARES and abs(value * size - round(value * size)) > 1e-3:  # it is no k of n
+        stretch += ", weighted" if subject.plan.config.sampling == "weighted" else ", weighted by flag"
     return (
         f"{title} of {where} {'is' if firing else 'was'} {shown}, {side} the limit of {shown_limit}{against}"
-        f"{when}, going by {round(float(breach['size'])):,} {counted}{stretch}."
+        f"{when}, going by {round(size):,} {counted}{stretch}."
     )
