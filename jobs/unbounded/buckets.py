@@ -1,5 +1,6 @@
 """The join in Beam state: a bag of records per bucket of ids, swept by a timer on the watermark."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,7 +45,7 @@ class Joined(NamedTuple):
 
 
 class JoinBucket(beam.DoFn):
-    """Gives the joined rows of every id that a parcel touches. It reads no clock: parcels and timers do."""
+    """Gives the joined rows of every id that a parcel touches."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -65,13 +66,15 @@ class JoinBucket(beam.DoFn):
         yield Joined(new.round, work, changes)
 
     @userstate.on_timer(_DUE)
-    def admit_due(
-        self, now: Any = beam.DoFn.TimestampParam, bag: Any = _BAG, due: Any = _DUE_TIMER
-    ) -> Iterator[Joined]:
+    def admit_due(self, bag: Any = _BAG, due: Any = _DUE_TIMER) -> Iterator[Joined]:
         """Records that were dated in the future count once their time has come."""
         values = list(bag.read())
         held = Parcel.total(map(Parcel.unpack, values))
-        whole, work, changes = self._advance(held, replace(Parcel.total([]), as_of=now.micros))
+        if (due_at := self._due_at(held)) is None:
+            return
+        # Not the timer's own timestamp: for processing time, runners disagree on what that is.
+        now = min(due_at, time.time_ns() // 1000)
+        whole, work, changes = self._advance(held, replace(Parcel.total([]), as_of=now))
         work.held_bytes = _replace(bag, values, whole)
         self._set_due(due, whole)
         yield Joined(NO_ROUND, work, changes)
@@ -120,14 +123,18 @@ class JoinBucket(beam.DoFn):
             )
 
     def _set_due(self, timer: Any, held: Parcel) -> None:
+        if (due_at := self._due_at(held)) is not None:
+            timer.set(Timestamp(micros=due_at))
+
+    def _due_at(self, held: Parcel) -> int | None:
         soonest = min(
             int(times.min(where=times >= held.as_of, initial=END_OF_TIME))
             for table in (held.scores, held.labels)
             for times in _times(table)
         )
-        if soonest != END_OF_TIME:
-            wanted = min(max(soonest + 1, held.as_of + self.config.poll), held.as_of + DAY)
-            timer.set(Timestamp(micros=ceil_to(wanted, SECOND)))
+        if soonest == END_OF_TIME:
+            return None
+        return ceil_to(min(max(soonest + 1, held.as_of + self.config.poll), held.as_of + DAY), SECOND)
 
 
 def still_needed(held: Parcel, horizon: int, max_delay: int) -> Parcel:

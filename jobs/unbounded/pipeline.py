@@ -143,7 +143,7 @@ def _check_files(config: Config) -> None:
 
 def _for_workers(config: Config) -> Config:
     """The config with paths that mean the same in any working folder."""
-    reference = {
+    reference: dict[str, Any] = {
         side: tuple(
             source.model_copy(update={"path": tuple(map(storage.absolute, source.path))})
             for source in getattr(config.reference, side)

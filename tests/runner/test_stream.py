@@ -2,13 +2,14 @@ import json
 import os
 import signal
 import time
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import pytest
 from support.oracle import START, dated, messy_traffic
 from support.prism import Prism
 from support.prometheus import Pushgateway
-from support.runs import read_metrics, run_rows, write_config
+from support.runs import detmon, read_metrics, run_rows, write_config
 
 pytestmark = pytest.mark.runner
 
@@ -46,8 +47,8 @@ class Monitor:
                 self.broker.send(self.topics[side], rows[partition::2], partition)
             self.sent[side] += rows
 
-    def pushed(self, name):
-        return sum(value for _, value in self.gateway.samples(name))
+    def pushed(self, name, **wanted):
+        return sum(value for labels, value in self.gateway.samples(name) if wanted.items() <= labels.items())
 
     def has_pushed_all(self):
         return self.pushed("detmon_records") == sum(map(len, self.sent.values()))
@@ -114,6 +115,10 @@ def test_records_from_kafka_end_as_the_full_runs_table_with_an_alert(tmp_path, p
         monitor.sent["scores"] += third[0][:5]
         monitor.send(third[0][5:], third[1])
         until(monitor.has_pushed_all, "the last third")
+        soon = (datetime.now(UTC) + timedelta(seconds=6)).isoformat()
+        monitor.send([third[0][0] | {"id": "dated in the future", "time": soon}])
+        until(monitor.has_pushed_all, "a score from the future")
+        until(lambda: not monitor.pushed("detmon_records", fate="future"), "its time to come")
         until(monitor.has_the_full_runs_table, "metrics/ to equal the full run's")
         until(lambda: prism.counters()["records_expired"], "expiry, though a partition is idle")
         counters = prism.counters()
@@ -148,3 +153,12 @@ def test_a_worker_killed_in_mid_stream_is_made_good_by_a_replay(tmp_path, broker
 
     assert pushed == sorted(pushed)
     monitor.assert_the_full_runs_episodes_and_counts()
+
+
+def test_a_missing_topic_ends_the_stream_with_a_plain_refusal(tmp_path, prism, broker):
+    kafka = {"brokers": broker.address, "topic": "no-such-topic", "timeout": "30s"}
+
+    done = detmon("stream", write_config(tmp_path, scores={"kafka": kafka}), "--", *prism.options)
+
+    assert done.returncode == 2, done.stderr
+    assert "no-such-topic" in done.stderr.splitlines()[-1]

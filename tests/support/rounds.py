@@ -23,7 +23,7 @@ from support.runs import write_config
 def topics_config(folder, labels=None, **keys):
     """Its broker is never asked."""
     kafka = {side: {"kafka": {"brokers": "127.0.0.1:9", "topic": side}} for side in ("scores", "labels")}
-    kafka["labels"] |= labels or {}
+    kafka["labels"] = {} if labels == "inline" else kafka["labels"] | (labels or {})
     return load_config(write_config(folder, **kafka | {"state": "state"} | keys))
 
 

@@ -115,6 +115,16 @@ def test_redelivery_counts_once_and_an_earlier_score_displaces_a_later(tmp_path,
     assert published.cells(7, window_end=2) == {"scored": 1, "tp": 1}
 
 
+def test_inline_labels_need_no_topic_and_are_late_with_their_scores(tmp_path, published):
+    script = Script(topics_config(tmp_path, "inline", **SHORT), buckets=1)
+    script.poll(41, [score("a", 40) | {"label": "ai"}])
+    script.poll(42, [score("b", 1) | {"label": "ai"}, score("c", 1)]).play()
+
+    assert published.cells(42, window_end=41) == {"scored": 1, "tp": 1}
+    assert published.fates(42, "scores") == {"read": 3, "used": 1, "late": 2}
+    assert published.fates(42, "labels") == {"read": 2, "used": 1, "late": 1}
+
+
 def test_a_record_from_the_future_counts_when_the_clock_reaches_it(tmp_path, published):
     script = Script(topics_config(tmp_path, **SHORT), buckets=1)
     script.poll(2, [score("now", 1), score("ahead", 4)], [label("now", 6)])
