@@ -1,0 +1,1 @@
+"""Probes: texts of known origin, sent through detectors. Only the `probe` command imports this."""
