@@ -1,6 +1,7 @@
 """Poll, commit and publish until stopped."""
 
 import contextlib
+import importlib
 import os
 import signal
 import threading
@@ -108,6 +109,8 @@ class _Stream:
             self.log.write(
                 "info", "start", f"Serving {url}/metrics. The state is in {driver.store.folder}.", url=url
             )
+            # A run imports Beam only if it has news. Here that would delay the first record by seconds.
+            importlib.import_module("detmon.jobs.state.pipeline")
             failures = 0
             while True:
                 last = self.stop.is_set()
