@@ -33,15 +33,16 @@ def write_records(probe: Probe, texts: Sequence[Text], answers: Answers, time: i
     """Returns the monitor that reads these two files and no other."""
     name = f"{to_datetime(time):%Y%m%dT%H%M%S.%fZ}.parquet"
     scores, labels = (storage.join(probe.output, side, name) for side in ("scores", "labels"))
-    sent = [
+    # A label with no score would count as unmatched, and an outage would raise a second alert.
+    scored = [
         text
         for text, *own in zip(texts, *answers.values(), strict=True)
-        if any(answer.fate in ("scored", "failed") for answer in own)
+        if any(answer.fate == "scored" for answer in own)
     ]
     label_columns = {
-        "id": pa.array([text.id for text in sent], pa.string()),
-        "time": pa.array([time] * len(sent), _TIME),
-        "label": pa.array([int(text.positive) for text in sent], pa.int8()),
+        "id": pa.array([text.id for text in scored], pa.string()),
+        "time": pa.array([time] * len(scored), _TIME),
+        "label": pa.array([int(text.positive) for text in scored], pa.int8()),
     }
     write_table(labels, pa.table(label_columns))
     write_table(

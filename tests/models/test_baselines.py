@@ -181,7 +181,7 @@ def test_the_classifier_agrees_with_the_pipeline_by_name_and_by_folder(load, tra
         load(classifier={"model": str(tmp_path), "ai_label": name})[1](TEXT).score for name in ("me", "bot")
     ]
     assert sum(shares) == pytest.approx(1)
-    with pytest.raises(InputError, match='no label "AI". Set ai_label to one of me, bot'):
+    with pytest.raises(InputError, match=r'no label "AI"\. Set ai_label to one of me, bot'):
         load(classifier={"model": str(tmp_path), "ai_label": "AI"})
 
     transformers.RobertaForMaskedLM(config).save_pretrained(tmp_path)
