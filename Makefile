@@ -33,6 +33,12 @@ test-runner: install
 	$(BIN)/python tests/support/prism_build.py
 	$(BIN)/pytest -q -m runner tests/runner
 
+# torch is large, so it has a venv of its own. UV_TORCH_BACKEND=cpu leaves CUDA out, where that build is in reach.
+test-models: install
+	test -x .venv-models/bin/python || $(BIN)/uv venv -q -p $(BIN)/python .venv-models
+	$(BIN)/uv pip install -q -p .venv-models -c constraints.txt -e '.[models]' pytest hypothesis scikit-learn
+	.venv-models/bin/pytest -q -m models tests/models
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -87,6 +87,9 @@ def main() -> None:
             raise
         if isinstance(error, InputError | RunError):
             _fail(str(error), 2 if isinstance(error, InputError) else 1)
+        if isinstance(error, OSError) and error.strerror:
+            place = error.filename2 or error.filename
+            _fail(f"{place}: {error.strerror}." if place else f"{error.strerror}.", 1)
         cause = str(error).strip().splitlines()[-1:] or [""]
         _fail(f"The run failed: {type(error).__name__}: {cause[0]}\nSet DETMON_DEBUG=1 for the details.", 1)
     finally:

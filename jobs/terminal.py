@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from detmon.jobs import progress
+from detmon.jobs import progress, storage
 from detmon.jobs.printable import printable
 from detmon.monitors.alerts.episodes import TOO_FEW
 from detmon.monitors.catalogue import WHOLE
@@ -64,22 +66,35 @@ def show_outcome(outcome: Outcome) -> None:
         (_show_table if sys.stdout.isatty() else _show_lines)(digest, outcome.plan.config)
     print()
     for notice in outcome.notices:
-        print(printable(f"Notice: {notice}"))
+        _say(f"Notice: {notice}")
     _show_alerts(outcome)
-    print(printable(f"Wrote {outcome.plan.config.output}, as of {_minute(outcome.plan.as_of)}."))
+    report = storage.join(outcome.plan.config.output, "report.html")
+    _say(f"As of {_minute(outcome.plan.as_of)}. Open {report}")
+
+
+def _say(text: str) -> None:
+    text = printable(text)
+    if sys.stdout.isatty():
+        width = shutil.get_terminal_size().columns
+        text = textwrap.fill(
+            text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
+    print(text)
 
 
 def _show_alerts(outcome: Outcome) -> None:
     firing = outcome.firing
     for episode in firing[:MOST_ALERTS_SHOWN]:
-        print(printable(f"Firing ({episode.severity}, {episode.rule}): {episode.message}"))
+        _say(f"Firing ({episode.severity}, {episode.rule}): {episode.message}")
     if len(firing) > MOST_ALERTS_SHOWN:
         print(f"{len(firing) - MOST_ALERTS_SHOWN:,} more are firing: see alerts.parquet.")
+    summary = f"Alerts: {len(firing):,} firing, {len(outcome.episodes) - len(firing):,} ended."
     states = outcome.states["state"]
-    print(
-        f"Alerts: {len(firing):,} firing, {len(outcome.episodes) - len(firing):,} ended. Of {len(states):,} "
-        f"checks of a rule on a series, {(states == TOO_FEW).sum():,} have too few labels to judge."
-    )
+    if too_few := (states == TOO_FEW).sum():
+        summary += (
+            f" Of {len(states):,} checks of a rule on a series, {too_few:,} have too few labels to judge."
+        )
+    _say(summary)
 
 
 def _minute(time: int) -> str:
@@ -95,10 +110,10 @@ def _title(digest: Digest, config: Config) -> str:
     return printable(f"{digest.detector}, {stretch}{weighted}")
 
 
-def _shown(digest: Digest, min_count: int) -> tuple[list[Mapping[str, Any]], str]:
+def _shown(digest: Digest, config: Config) -> tuple[list[Mapping[str, Any]], str]:
     """The whole detector and each slice's biggest values, with a note on the rest."""
     rows = digest.overview.rows
-    large = rows[(rows["slice"] == WHOLE) | (rows["scored"] >= min_count)]
+    large = rows[(rows["slice"] == WHOLE) | (rows["scored"] >= config.report.min_count)]
     order = large.groupby("slice", sort=False)["scored"].rank(method="first", ascending=False)
     shown = large[order <= MOST_VALUES_SHOWN]
     hidden = len(rows) - len(shown)
@@ -107,17 +122,25 @@ def _shown(digest: Digest, min_count: int) -> tuple[list[Mapping[str, Any]], str
         notes.append(
             f"Of {whole['reviewed_flags']:,.0f} reviewed flags, {whole['upheld_flags']:,.0f} were upheld."
         )
-    return shown.to_dict("records"), " ".join(notes)
+    slices = {piece.name: (place, piece) for place, piece in enumerate(config.slices)}
+
+    def position(row: Mapping[str, Any]) -> tuple[int, int]:
+        place, piece = slices.get(row["slice"], (-1, None))
+        return place, piece.bin_number(row["slice_value"]) if piece else 0
+
+    return sorted(shown.to_dict("records"), key=position), " ".join(notes)
 
 
 def _name(row: Mapping[str, Any]) -> str:
-    name = WHOLE if row["slice"] == WHOLE else f"{row['slice']}={row['slice_value']}"
+    name = WHOLE if row["slice"] == WHOLE else f"{row['slice']} {row['slice_value']}"
     return printable(name).replace("\n", "\\n")
 
 
 def _cells(row: Mapping[str, Any]) -> dict[str, list[str]]:
     """For each column: the value, its interval, and the counts behind it."""
     cells = {"scored": [f"{row['scored']:,.0f}", f"{row['labelled']:,.0f} labelled"]}
+    if not row["labelled"] and not math.isnan(row["flag_rate"]):
+        cells["scored"].append(f"{row['flag_rate']:.1%} flagged")
     if row["failed"]:
         cells["scored"].append(f"{row['failed']:,.0f} failed")
     cells["AUC"] = ["n/a"]
@@ -138,7 +161,7 @@ def _cells(row: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def _show_lines(digest: Digest, config: Config) -> None:
-    rows, note = _shown(digest, config.report.min_count)
+    rows, note = _shown(digest, config)
     print(f"\n{_title(digest, config)} (95% intervals)")
     for row in rows:
         cells = [
@@ -156,7 +179,7 @@ def _show_table(digest: Digest, config: Config) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    rows, note = _shown(digest, config.report.min_count)
+    rows, note = _shown(digest, config)
     console = Console(highlight=False)
     title = Text(f"\n{_title(digest, config)}", "bold") + Text(" (95% intervals, counts)", "not bold dim")
     table = Table(

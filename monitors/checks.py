@@ -56,13 +56,14 @@ def input_notices(config: Config, ledger: Ledger, detectors: list[str]) -> list[
             "count once. If they are different texts, point scores.columns.id at a column that differs."
         )
     offered = labels["used"] + labels["superseded"] + labels["unmatched"]
-    if labels["unmatched"] > _FEW_MATCHES * offered:
+    if scores["used"] and labels["unmatched"] > _FEW_MATCHES * offered:
         examples = "".join(
             f' One id in the {side} is "{text}".' for side, text in sorted(ledger.example_ids.items())[::-1]
         )
         notices.append(
             f"Only {offered - labels['unmatched']:,} of {offered:,} labels match a score.{examples} "
             "Check the id columns, the times, and max_delay."
+            + (" A failed call matches no label." if scores["failed"] else "")
         )
     for side, counts in (("scores", scores), ("labels", labels)):
         if counts["rejected"]:

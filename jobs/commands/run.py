@@ -4,11 +4,22 @@ from typing import Annotated
 
 import typer
 
-from detmon.monitors.errors import RunError
+from detmon.monitors.errors import InputError, RunError
 
 ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="The monitor's YAML file.")]
+
+
+def _only_options(words: list[str] | None) -> list[str] | None:
+    if words and not words[0].startswith("-"):
+        raise InputError(f'"{words[0]}": give one config. Options for Beam come after `--`.')
+    return words
+
+
 BeamArguments = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- BEAM OPTIONS]", help="Options for Beam, such as --runner.")
+    list[str] | None,
+    typer.Argument(
+        metavar="[-- BEAM OPTIONS]", help="Options for Beam, such as --runner.", callback=_only_options
+    ),
 ]
 AsOf = Annotated[
     str | None, typer.Option(metavar="TIME", help="Use only what was known before this time. Default: now.")

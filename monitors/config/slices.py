@@ -74,3 +74,8 @@ class Slice(Section):
     @property
     def name(self) -> str:
         return cross([part.column for part in self.columns])
+
+    def bin_number(self, value: str) -> int:
+        """A key that puts the bins of a column cut at edges in order, and other values after them."""
+        bins = self.columns[0].bin_names if self.columns[0].edges else []
+        return bins.index(value) if value in bins else len(bins)

@@ -145,6 +145,12 @@ def test_named_periods_follow_the_configs_zone(tmp_path):
     assert result.rows().set_index("window")["scored"].to_dict() == {"January": 1, "February": 2}
 
 
+def test_an_outage_is_not_blamed_on_the_ids(tmp_path):
+    result = run_rows(tmp_path, [{"id": 1, "score": None}], [{"id": 1, "label": 1}])
+    assert (result.row()["failed"], result.summary["labels"]["unmatched"]) == (1, 1)
+    assert not [notice for notice in result.outcome.notices if "id columns" in notice]
+
+
 def test_no_labels_yet_is_ordinary(tmp_path):
     (tmp_path / "labels").mkdir()
     result = run_rows(tmp_path, [{"id": 1, "score": 0.9}], labels={"path": "labels"}, slices=["generator"])

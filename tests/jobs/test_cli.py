@@ -75,6 +75,12 @@ def test_bad_input_gets_status_2_and_one_message(config, scores, message):
     assert not (config.parent / "out").exists()
 
 
+def test_a_second_config_is_not_taken_for_a_beam_option(config):
+    done = detmon("run", config, "other.yaml")
+    assert done.returncode == 2
+    assert "give one config" in done.stderr
+
+
 def test_help_imports_nothing_heavy():
     heavy = {"numpy", "pandas", "pydantic", "apache_beam", "rich"}
     check = f"import sys, detmon.jobs.cli; print({heavy} & set(sys.modules))"
