@@ -47,7 +47,8 @@ def test_missing_scores_are_an_error_and_labels_yet_to_come_are_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"\n", b"\xef\xbb\xbf", b"id,label\n", b"[]", b'{"data": []}', gzip.compress(b"")]
+    "content",
+    [b"", b"\n", b"\xef\xbb\xbf", b"id,label\n", b"[]", b'{"data": []}', gzip.compress(b"", mtime=0)],
 )
 def test_an_empty_file_of_labels(tmp_path, content):
     assert read_labels(tmp_path, content).rows == []
