@@ -12,7 +12,7 @@ from detmon.monitors.config.sources import fold
 from detmon.monitors.records import NONE, Bools, Floats, Ints
 
 _SHOWN_CHARACTERS = 200
-_NO_WORD = frozenset({"", "null", "nan", "na", "\\n"})
+NO_WORD = frozenset({"", "null", "nan", "na", "#n/a", "<na>", "\\n"})
 _UNLISTED = -2
 
 
@@ -89,7 +89,7 @@ class Rows:
     ) -> Any:
         """Each row's word as its code, or NONE if it is empty. A word with no meaning rejects its row."""
         codes = self.words(name).map(
-            lambda word: meanings.get(fold(word), NONE if fold(word) in _NO_WORD else _UNLISTED), np.int8
+            lambda word: meanings.get(fold(word), NONE if fold(word) in NO_WORD else _UNLISTED), np.int8
         )
         self.reject((codes == _UNLISTED) & among, name, reason)
         return np.maximum(codes, NONE)

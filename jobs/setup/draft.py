@@ -127,6 +127,15 @@ def _scorings(sample: Sample, detector: Column | None) -> dict[str, guess.Scorin
         scoring := guess.guess_scoring(sample, sample.path.rpartition("/")[2], not detector)
     ):
         scorings[""] = scoring
+    if not scorings and (named := next((c for c in sample.free if loose(c.name) == "score"), None)):
+        if named.filled:
+            example = next(iter(named.counts))[:40]
+            raise InputError(
+                f'{sample.path}: the column "{named.name}" holds text, such as "{example}". '
+                "Write a config that names the number in scores.columns.score, or turns words into scores "
+                "with scores.words."
+            )
+        scorings[""] = guess.Scoring({}, {"score": named.name}, [named])  # every call failed so far
     if not scorings:
         raise _missing(
             sample, "a score", "Call it `score`, or write a config that names it in scores.columns.score."

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from detmon.jobs.read.cells import NULL_WORDS, AmbiguousError
+from detmon.jobs.read.cells import AmbiguousError
 from detmon.jobs.read.moments import TimeRules, orders_shown, read_times
 from detmon.jobs.read.presets import PRESETS
 from detmon.jobs.read.raw import loose
+from detmon.jobs.read.rows import NO_WORD
 from detmon.jobs.setup.sample import Column, Sample
 from detmon.monitors.config.sources import NEGATIVE_WORDS, POSITIVE_WORDS, fold
 from detmon.monitors.records import Ints
@@ -30,7 +31,11 @@ _GROUP |= {"topic", "subject", "course", "region", "country", "channel", "attack
 _PERSON = {"name", "email", "author", "student", "user", "reviewer", "writer", "teacher", "by", "text"}
 _POSITIVE = re.compile(r"\b(ai|machine|generated|fake|llm|bot|synthetic|spam|fraud|y|t|1)\b|gpt")
 _NEGATIVE = re.compile(r"\b(not|no|non|human|real|original|authentic|genuine|student|ham|legit|n|f|0)\b")
-_UNSURE = re.compile(r"\b(sure|unsure|unclear|unknown|mixed|maybe|pending|inconclusive)\b|\?")
+_UNSURE = re.compile(
+    r"\b(sure|unsure|unclear|unknown|mixed|maybe|pending|inconclusive|uncertain|undecided|undetermined|tbd)\b"
+    r"|\bn[/.]a\b|\bnot? (yet )?(applicable|available|reviewed|checked|assessed|decided|decision|verdict)\b"
+    r"|\?"
+)
 MOST_SLICE_VALUES = 20
 
 
@@ -124,9 +129,7 @@ def guess_time(sample: Sample) -> Timing | None:
 def sort_words(column: Column) -> dict[str, list[str]]:
     """A column's words as positive, negative and unknown."""
     lists: dict[str, list[str]] = {"positive": [], "negative": [], "unknown": []}
-    words = {
-        fold(word): word for word in reversed(column.counts) if fold(word) not in NULL_WORDS - {"n/a", "none"}
-    }
+    words = {fold(word): word for word in reversed(column.counts) if fold(word) not in NO_WORD}
     undecided = []
     for folded, word in reversed(words.items()):
         plain = folded.replace("_", " ")

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from detmon.jobs.read import File, NotWholeError, Parsed, list_files, pieces_of, read_piece
+from detmon.jobs.setup.folders import check_folder
 from detmon.monitors.checks import check_rejected, check_slice_columns, input_notices
 from detmon.monitors.config import Config
 from detmon.monitors.errors import InputError, RunError
@@ -260,6 +261,12 @@ def check_config(config: Config, as_of: int) -> Iterator[str]:
     for inspection in inspections:
         yield from inspection.lines()
         problems += inspection.problems
+    for key, folder in (("output", config.output), ("state", config.state)):
+        try:
+            if folder:
+                check_folder(key, folder)
+        except InputError as error:
+            problems.append(error)
     try:
         if answer := check_gateway(config):
             yield f"gateway: {answer}"

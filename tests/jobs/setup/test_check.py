@@ -106,3 +106,15 @@ def test_the_gateway_is_asked_and_never_written_to(tmp_path, status):
     assert set(methods) == {"GET"}
     assert "10 of 11 match" in result.stdout
     assert "gateway: " in result.stdout if status == 200 else isinstance(result.exception, RunError)
+
+
+@pytest.mark.parametrize(("key", "folder"), [("output", "scores.csv"), ("state", "scores.csv/state")])
+def test_a_file_where_a_run_needs_a_folder(tmp_path, key, folder):
+    error = check(tmp_path, labels=None, **{key: folder}).exception
+    assert isinstance(error, InputError)
+    assert str(error) == f"{key}: {tmp_path / 'scores.csv'} is not a folder. Name another."
+
+
+def test_a_folder_that_this_user_may_not_write_to(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, mode: path != tmp_path)  # root may write anywhere
+    assert f"output: this user can't write to {tmp_path}." in str(check(tmp_path).exception)

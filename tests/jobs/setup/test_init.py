@@ -152,3 +152,24 @@ def test_the_draft_for_recorded_replies_gives_the_published_scores(tmp_path):
     records = map(json.loads, path.read_text().splitlines())
     expected = {(each["id"], each["detector"], each["expected_score"], each["label"]) for each in records}
     assert set(zip(read["id"], read["detector"], read["score"], read["label"], strict=True)) == expected
+
+
+def test_a_log_in_which_every_call_failed(tmp_path):
+    put(tmp_path / "s.csv", "id,time,detector,score\na,2026-03-01,x,\nb,2026-03-01,x,\n")
+    drafted(tmp_path, "s.csv")
+    assert run_config(tmp_path / "monitor.yaml").summary["scores"]["failed"] == 2
+
+
+def test_a_score_column_of_free_text_is_not_called_missing(tmp_path):
+    put(tmp_path / "s.csv", "id,score\n" + "".join(f"t{n},about {n} in 100\n" for n in range(30)))
+    with pytest.raises(InputError, match='"score" holds text, such as "about'):
+        draft_config("s.csv")
+
+
+@pytest.mark.parametrize("word", ["N/A", "#N/A", "<NA>", "Not reviewed", "No decision"])
+def test_a_text_that_nobody_judged_is_not_guessed_negative(tmp_path, word):
+    put(tmp_path / "s.csv", "id,score\n1,0.9\n2,0.1\n3,0.2\n4,0.8\n")
+    put(tmp_path / "l.csv", f"id,verdict\n1,AI\n2,Not AI\n3,Human\n4,{word}\n")
+    drafted(tmp_path, "s.csv", "l.csv")
+    row = run_config(tmp_path / "monitor.yaml").row()
+    assert (row["positives"], row["negatives"]) == (1, 2)
