@@ -47,6 +47,7 @@ def explain(
     from detmon.jobs.outputs import published_as_of
     from detmon.jobs.printable import printable
     from detmon.jobs.run import as_of_time
+    from detmon.jobs.setup.folders import check_folder
     from detmon.monitors.errors import InputError
     from detmon.monitors.plan import Plan
 
@@ -67,15 +68,15 @@ def explain(
                 f"{key}  {'ended ' if one.until else 'firing'}  {one.message}"
                 for key, one in episodes.items()
             ]
-            print(
-                printable("\n".join(lines)) or "The last run has no episode. Name a window with --detector."
-            )
+            nothing = "The last run has no episode to explain (health alerts have no drill-down)."
+            print(printable("\n".join(lines)) or f"{nothing} Name a window with --detector.")
             return
         if episode not in episodes:
             raise InputError(
                 f'The last run has no episode "{episode}". `detmon explain {config_path}` lists them.'
             )
         subject, name = choose.of_episode(plan, episodes[episode]), names.BY_HAND + episode
+    check_folder("output", storage.join(config.output, names.FOLDER))
     stem = storage.join(config.output, names.FOLDER, name)
     (done,) = write_drill_downs(config, plan.as_of, {stem: subject}, workspace)
     found = (

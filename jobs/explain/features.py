@@ -58,6 +58,9 @@ def prepare(config: Config, frames: list[pd.DataFrame], own_slice: str) -> Featu
             columns = numbers or [column.fillna(MISSING_VALUE) for column in columns]
         if pd.api.types.is_float_dtype(columns[0]):
             features.numeric.append(name)
+            if not all(map(_can_be_binned, columns)):
+                columns = _ranks(columns)
+                features.notes.append(f'"{title}" is given as ranks: its values are too large or too close.')
         else:
             features.categorical.append(name)
             columns = [_common_values(column, columns, config.report.min_count) for column in columns]
@@ -72,6 +75,21 @@ def _as_numbers(columns: list[pd.Series]) -> list[pd.Series] | None:
     except ValueError:
         return None
     return numbers if all(column.notna().any() for column in numbers) else None
+
+
+def _can_be_binned(column: pd.Series) -> bool:
+    """Evidently's histograms need bin edges that differ as floats, and its spreads need finite squares."""
+    low, high = float(column.min()), float(column.max())
+    size = max(abs(low), abs(high))
+    if low == high:  # NumPy widens such a range by 0.5 either way
+        return size < 1e12
+    return size < 1e100 and high - low > max(size * 1e-12, 1e-300)
+
+
+def _ranks(columns: list[pd.Series]) -> list[pd.Series]:
+    """Among the values of both sides, from 0 to 1."""
+    ranks = pd.concat(columns, keys=range(len(columns))).rank(pct=True)
+    return [ranks[side] for side in range(len(columns))]
 
 
 def _common_values(column: pd.Series, sides: list[pd.Series], min_count: int) -> pd.Series:

@@ -18,7 +18,7 @@ from detmon.monitors.periods import OWN_FILES, reference_at, reference_periods
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import MISSING_VALUE, NEGATIVE, NONE, Bools, numbers, texts
 from detmon.monitors.series import slices_of, values_of
-from detmon.monitors.times import END_OF_TIME, NO_TIME
+from detmon.monitors.times import END_OF_TIME, NO_TIME, ceil_to, format_time
 
 EVERYTHING = (NO_TIME, END_OF_TIME)
 
@@ -57,10 +57,10 @@ def select(subject: Subject, joined: JoinedRows, own: JoinedRows | None) -> tupl
     window, least = _within(joined, subject, subject.period), joined.plan.config.report.min_count
     current = _side(joined.plan, subject, piece, subject.period, window)
     if current is None:
-        raise InputError(
-            f"{subject.series} has no scores in that window. "
-            "Choose a detector, slice value and window that have a row in metrics/."
-        )
+        cure = "Choose a detector, slice value and window that have a row in metrics/."
+        if not window.num_rows:
+            cure = _when_it_scored(joined, subject.detector) or cure
+        raise InputError(f"{subject.series} has no scores in that window. {cure}")
     if piece and len(current.features) < least:
         raise InputError(
             f"That slice value has fewer than {least:,} scores there, so report.min_count hides it. "
@@ -85,6 +85,19 @@ def _scored_by(detector: str, rows: pa.Table) -> Bools:
     codes, names = texts(rows, "detector")
     wanted: Bools = np.array([name == detector for name in names])[codes] & ~np.isnan(numbers(rows, "score"))
     return wanted
+
+
+def _when_it_scored(joined: JoinedRows, detector: str) -> str | None:
+    """Files from the past have nothing in the newest window, so name one that they fill."""
+    bounds: list[int] = []
+    for rows in joined:
+        times = numbers(rows, "time")[_scored_by(detector, rows)]
+        bounds += [int(times.min()), int(times.max())] if len(times) else []
+    windows = joined.plan.config.windows
+    if not bounds or not windows.rolling:
+        return None
+    first, last, end = map(format_time, (min(bounds), max(bounds), ceil_to(max(bounds) + 1, windows.step)))
+    return f"The detector's scores date from {first} to {last}. For the newest, give --end {end}."
 
 
 def _within(joined: JoinedRows, subject: Subject, period: tuple[int, int]) -> pa.Table:

@@ -280,7 +280,7 @@ def test_the_page_opens_offline(monitor, monkeypatch):
         (["--detector", "failing", "--slice", "genre=x"], 'no slice "genre"'),
         (["--detector", "failing", "--slice", "language"], "a name and a value"),
         (["--detector", "failing", "--slice", "language=fr"], "no scores in that window"),
-        (["--detector", "failing", "--end", "2020-01-01"], "no scores in that window"),
+        (["--detector", "failing", "--end", "2020-01-01"], "no scores in that window.*--end 2026-03-11T"),
         (["--detector", "failing", "--end", "soon"], "--end"),
         (["--window", "1d"], "either an episode"),
         (["0123abcd"], 'no episode "0123abcd"'),
@@ -296,6 +296,7 @@ def test_bad_usage_names_the_cure(monitor, arguments, message):
     [
         ({"explain": {"columns": ["wrods"]}}, 'no column "wrods"'),
         ({"report": {"min_count": 200}}, "report.min_count"),
+        ({"output": "labels.csv"}, "labels.csv is not a folder"),
     ],
 )
 def test_the_config_can_refuse_a_drill_down(tmp_path, keys, message):
@@ -309,3 +310,24 @@ def test_the_config_can_refuse_a_drill_down(tmp_path, keys, message):
             "--as-of",
             AS_OF,
         )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ranked"),
+    [
+        ([0.1, 0.2, 0.3], [1.0, 1 - 2**-53], True),  # a saturated softmax
+        ([-1.7e308, 0, 1.7e308], [1e300, 1.7e308], True),
+        ([0.1, 0.2, 0.3], [1e17], True),
+        ([0.1, 0.2, 0.3], [0, 5e-324], True),
+        ([0.1, 0.2, 0.3], [1e-177, 1e-200], False),
+        (np.linspace(0, 0.1, 60), [*np.linspace(0.9, 1, 59), 1e12], False),
+    ],
+)
+def test_drift_is_found_in_scores_of_any_size(tmp_path, before, after, ranked):
+    scores = np.concatenate([np.resize(before, 60), np.resize(after, 60)])
+    times = np.repeat(["2026-03-01", "2026-03-02"], 60)
+    pd.DataFrame({"time": times, "score": scores}).to_csv(tmp_path / "scores.csv")
+    path = write_config(tmp_path, windows={"sizes": ["1d"], "step": "1d"}, reference={"first": "1d"})
+    document = explain(path, "--detector", "detector", "--as-of", "2026-03-03")
+    assert document["drifted"] == ["score"]
+    assert any("as ranks" in note for note in document["notes"]) == ranked
