@@ -86,15 +86,12 @@ def _read_windows(plan: Plan, since: int, episodes: pd.DataFrame) -> pd.DataFram
     config = plan.config
     folder = storage.join(config.output, "metrics")
     end = pc.field("window_end").cast(pa.int64())
-    wanted = pc.field("window").isin(list(config.windows.rolling)) & (end >= since) & (end <= plan.last_end)
-    files = [name for name in storage.names_in(folder) if name.startswith("part-")]
-    tables = [metric_files.SCHEMA.empty_table(), *(_read(storage.join(folder, n), wanted) for n in files)]
+    rolling = pc.field("window").isin(list(config.windows.rolling)) & (end <= plan.last_end)
+    files = [storage.join(folder, name) for name in storage.names_in(folder) if name.startswith("part-")]
+    tables = [metric_files.SCHEMA.empty_table(), *(_read(path, rolling & (end >= since)) for path in files)]
     table = pa.concat_tables(tables, promote_options="default").drop_columns("window_start")
     if not table.num_rows:
-        raise InputError(
-            f"{folder} holds no rolling window that ends at {format_time(since)} or later. "
-            "Give an earlier --since."
-        )
+        raise _no_windows(folder, since, (_read(path, rolling) for path in files))
     kept = []
     for detector, rows in _as_microseconds(table, "window_end", 0).to_pandas().groupby("detector"):
         fired = episodes[(episodes["detector"] == detector) & (episodes["until"] > since)]
@@ -103,6 +100,17 @@ def _read_windows(plan: Plan, since: int, episodes: pd.DataFrame) -> pd.DataFram
     key = [*names.SERIES_LABELS, "window_end"]
     # A running stream may have been caught between writing one file and removing another.
     return pd.concat(kept).drop_duplicates(key).sort_values(key, ignore_index=True)
+
+
+def _no_windows(folder: str, since: int, earlier: Iterable[pa.Table]) -> InputError:
+    spans = [pc.min_max(table["window_end"].cast(pa.int64())).as_py() for table in earlier if table.num_rows]
+    if not spans:
+        return InputError(f"{folder} holds no rolling window. Use `detmon run` once there are scores.")
+    first, last = min(span["min"] for span in spans), max(span["max"] for span in spans)
+    return InputError(
+        f"{folder} holds no rolling window that ends at {format_time(since - since % SECOND)} or later. "
+        f"Give an earlier --since: its windows end from {format_time(first)} to {format_time(last)}."
+    )
 
 
 def _label_text(plan: Plan, labels: Mapping[str, str]) -> str:

@@ -112,3 +112,16 @@ def test_a_damaged_file_is_named(week, tmp_path, pattern):
     with pytest.raises(InputError, match=f"{damaged.name} is missing or damaged"):
         backfill(str(tmp_path / "monitor.yaml"))
     assert (tmp_path / "out" / "backfill.om").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("time", "complaint"),
+    [
+        ("2020-03-01T00:30", "--since: its windows end from 2020-03-01T01:00:00Z to 2020-03-01T02:00:00Z"),
+        ("2999-03-01T00:30", "once there are scores"),
+    ],
+)
+def test_with_nothing_to_write_it_says_what_there_is(tmp_path, time, complaint):
+    write_csv(tmp_path / "scores.csv", [{"id": 1, "time": time, "score": 0.9}])
+    with pytest.raises(InputError, match=complaint):
+        backfill(str(write_config(tmp_path, windows={"sizes": ["2h"]})))
