@@ -83,7 +83,7 @@ class Prism:
             answer = jobs.GetJobMetrics(beam_job_api_pb2.GetJobMetricsRequest(job_id=job))
         counters = Counter()
         for found in PortableMetrics(answer).query(MetricsFilter().with_namespace("detmon"))["counters"]:
-            counters[found.key.metric.name] += found.committed
+            counters[found.key.metric.name] += found.committed or 0  # None until a bundle with it ends
         return counters
 
     @contextlib.contextmanager
