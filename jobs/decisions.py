@@ -73,7 +73,10 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def write_out(path: str, content: str) -> None:
+    """Replaces only an earlier table of the same kind, so a slip can't cost someone their labels."""
     try:
+        if storage.exists(path) and not storage.read(path).startswith(content.partition("\n")[0].encode()):
+            raise InputError(f"--out: {path} exists, and holds something else. Name a new file.")
         storage.write(path, content)
     except OSError as error:
         raise InputError(

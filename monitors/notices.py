@@ -168,11 +168,11 @@ def _of_mixture(digest: Digest) -> _Found:
     for row, (before, low, high) in windows:
         rise, fall = row["prevalence_estimate_low"] - high, low - row["prevalence_estimate_high"]
         if rise > _LEAST_MOVE or fall > _LEAST_MOVE:
-            reading = (
-                "more positives are arriving"
-                if rise > 0
-                else "fewer positives are arriving, or some now score just like negatives"
-            )
+            reading = "fewer positives are arriving, or some now score just like negatives"
+            if rise > 0:
+                reading = "more positives are arriving, or some negatives now score just like positives"
+                if row["prevalence_high"] < row["prevalence_estimate_low"]:
+                    reading += f". Its labels point to the second: {row['prevalence']:.0%} are positive"
             yield (
                 "mix_moved",
                 f"the scores {_place(row)} suggest {row['prevalence_estimate']:.0%} positives, against "

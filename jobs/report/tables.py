@@ -80,10 +80,7 @@ def slice_tables(
         values = large["slice_value"].tolist()
         is_firing = np.array([(piece.name, value) in firing for value in values], bool)
         chosen = np.lexsort([-large["scored"].to_numpy(), ~is_firing])[:most].tolist()
-        bins = piece.columns[0].bin_names if piece.columns[0].edges else []
-        chosen.sort(
-            key=lambda index: (bins.index(values[index]) if values[index] in bins else len(bins), index)
-        )
+        chosen.sort(key=lambda index: (piece.bin_number(values[index]), index))
         lines = [
             Line(row["slice_value"], _slice_cells(row), (piece.name, row["slice_value"]) in firing)
             for row in records(large.iloc[chosen])

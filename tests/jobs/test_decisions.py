@@ -204,6 +204,7 @@ def test_a_budget_beyond_the_ids_takes_each_once_with_its_known_label(tmp_path):
         (["compare", "a", "b"], "no id in common"),
         (["sample", "--budget", 5], "scores.columns.id"),
         (["sample", "--budget", 5, "--out", "scores.csv"], "Name a new file"),
+        (["thresholds", "--out", "scores.csv"], "holds something else"),
     ],
 )
 def test_bad_usage_names_the_cure(tmp_path, monkeypatch, arguments, message):

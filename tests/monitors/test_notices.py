@@ -73,6 +73,14 @@ def test_more_positives_are_told_from_a_changed_detector(prevalence, shift, expe
     assert set(notices(plan_of(), drawn(prevalence, 0, shift, seed=1), drawn(0.1, 0.3))) == expected
 
 
+def test_negatives_that_score_like_positives_are_not_excused():
+    rows = drawn(0.35, 0.3, seed=1)
+    labels = rows["label"].to_numpy().copy()
+    labels[::2] = labels[::2].clip(max=0)
+    relabelled = rows.drop_columns("label").append_column("label", [labels])
+    assert "Its labels point to the second" in notices(plan_of(), relabelled, drawn(0.1, 0.3))["mix_moved"]
+
+
 @pytest.mark.parametrize("reference", [drawn(0.1, 0), drawn(0, 1), table([0.5] * 200, [0, 1] * 100)])
 def test_a_reference_without_two_distinct_classes_gives_no_estimate(reference):
     rows = measured(plan_of(), drawn(0.35, 0), reference)[0].rows
