@@ -81,10 +81,13 @@ def test_perplexity_flags_at_or_below_alpha_times_the_models_own(load):
 
 def test_a_long_text_is_scored_in_segments(load, pairs):
     human, machine = pairs
-    scorer, answer = load(perplexity=GPT | {"own_perplexity": 30, "segment_tokens": 65})
-    mixed = " ".join([*human[:3], machine[0]])
-    assert sum(scorer.read(mixed).segment_sizes) == len(scorer.language.ids(mixed)) - 1
-    assert answer(mixed).details["flagged_share"] == pytest.approx(0.25, abs=0.01)
+    mixed, settings = " ".join([*human[:3], machine[0]]), GPT | {"own_perplexity": 20, "segment_tokens": 70}
+    scorer, _ = load(perplexity=settings)
+    reading = scorer.read(mixed)
+    assert sum(reading.segment_sizes) == len(scorer.language.ids(mixed)) - 1
+    assert np.argmin(reading.segment_scores) == 3
+    answer = load(perplexity=settings, at_most=min(reading.segment_scores))[1](mixed)
+    assert (answer.flag, answer.details["flagged_share"]) == (False, pytest.approx(0.25, abs=0.01))
     scorer, _ = load(fast_detectgpt=GPT | {"segment_tokens": 8192})
     assert len(scorer.read(" ".join(human + machine[:1])).segment_sizes) == 2  # past the model's context
 

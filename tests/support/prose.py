@@ -21,9 +21,11 @@ def paragraphs(least_words):
 
 
 def pairs(count, tokens, **generation):
-    """`count` human texts of `tokens` tokens, and as many by the model, sampled from its top 50 tokens."""
+    """`count` human texts of `tokens` tokens, and as many by the model: one paragraph, from its top 40."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from detmon.jobs.probe.baselines.perplexity import line_breaks
 
     tokenizer = AutoTokenizer.from_pretrained(LANGUAGE_MODEL)
     model = AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL)
@@ -36,7 +38,8 @@ def pairs(count, tokens, **generation):
         openings,
         attention_mask=torch.ones_like(openings),
         do_sample=True,
-        top_k=50,
+        top_k=40,
+        suppress_tokens=line_breaks(tokenizer),
         min_new_tokens=tokens - OPENING_TOKENS,
         max_new_tokens=tokens - OPENING_TOKENS,
         pad_token_id=tokenizer.eos_token_id,

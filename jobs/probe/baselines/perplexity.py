@@ -1,6 +1,7 @@
 """Perplexity, which is low for text that a model finds predictable, and its spread over sentences."""
 
 import re
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from detmon.monitors.records import Floats
 _SENTENCE_END = re.compile(
     r"""[.!?]+["'\u201d\u2019)]*(?=\s)|[\u3002\uff01\uff1f]|(?<=[^\s.!?])(?=\n\s*\n)"""
 )
-_SAMPLES, _SAMPLE_TOKENS, _TOP_K = 16, 128, 50
+_SAMPLES, _SAMPLE_TOKENS, _TOP_K = 16, 64, 40
 
 
 def perplexity(log_probabilities: Floats) -> float:
@@ -29,6 +30,12 @@ def burstiness(text: str, token_ends: list[int], log_probabilities: Floats) -> f
     sentence = np.searchsorted(sentence_ends, token_ends)
     each = [perplexity(log_probabilities[sentence == index]) for index in np.unique(sentence)]
     return float(np.std(each)) if len(each) > 1 else None
+
+
+def line_breaks(tokenizer: Any) -> list[int]:
+    """Small models that may write these tokens fall into endless runs of them, which is no prose."""
+    words = tokenizer.batch_decode([[index] for index in range(len(tokenizer))])
+    return [index for index, word in enumerate(words) if "\n" in word]
 
 
 class Scorer(BaseScorer):
@@ -48,6 +55,7 @@ class Scorer(BaseScorer):
                 do_sample=True,
                 top_k=_TOP_K,
                 top_p=1.0,
+                suppress_tokens=line_breaks(self.language.tokenizer),
                 temperature=1.0,
                 min_new_tokens=length,
                 max_new_tokens=length,
