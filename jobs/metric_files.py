@@ -38,11 +38,15 @@ def timestamps(times: np.ndarray) -> pa.Array:
 def to_table(windows: pd.DataFrame) -> pa.Table:
     """The public columns of a frame, with nulls for what is undefined."""
     arrays = [
-        timestamps(windows[field.name].to_numpy())
-        if field.type == TIMESTAMP
-        else pa.array(windows[field.name], from_pandas=True).cast(field.type)
-        for field in SCHEMA
+        timestamps(windows[name].to_numpy()) if kind == TIMESTAMP else pa.array(windows[name]).cast(kind)
+        for name, kind in zip(KEY, SCHEMA.types, strict=False)
     ]
+    # One block at once: pandas charges more for handing over a column than for its numbers.
+    block = np.ascontiguousarray(windows[list(COLUMNS)].to_numpy(float).T)
+    known = np.packbits(~np.isnan(block), axis=1, bitorder="little")
+    for values, bits, kind in zip(block, known, SCHEMA.types[len(KEY) :], strict=True):
+        buffers = [pa.py_buffer(bits), pa.py_buffer(values)]
+        arrays.append(pa.Array.from_buffers(pa.float64(), len(values), buffers).cast(kind))
     return pa.table(arrays, schema=SCHEMA)
 
 
