@@ -1,6 +1,6 @@
 """What weights, selected labels, calibration, bands and a claim add to the standard job's time.
 
-python benchmarks/weighting_cost.py --scores 1000000 --repeats 3
+python benchmarks/weighting_cost.py --scores 1000000 --repeats 5
 """
 
 import argparse
@@ -61,7 +61,7 @@ def seconds(config: Path) -> tuple[float, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scores", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     runs: dict[str, list] = {name: [] for name in VARIANTS}
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,6 +71,6 @@ if __name__ == "__main__":
             config.write_text(yaml.safe_dump(standard_job.config(**changes)))
             runs[name].append(seconds(config))
     for name, own in runs.items():
-        best, base = np.min(own, axis=0), np.min(runs["standard"], axis=0)
-        more = best / base - 1
-        print(f"{name:17} {best[0]:6.2f} s ({more[0]:+.0%})  {best[1]:6.2f} CPU s ({more[1]:+.0%})")
+        # A shared machine's speed drifts, so each run is held against the standard one of its own round.
+        cost, more = np.median(own, axis=0), np.median(np.divide(own, runs["standard"]), axis=0) - 1
+        print(f"{name:17} {cost[0]:6.2f} s ({more[0]:+.0%})  {cost[1]:6.2f} CPU s ({more[1]:+.0%})")
