@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import importlib.util
 import logging
 import os
 import signal
@@ -32,8 +31,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"detmon.jobs.commands.{_name}"):
-        app.command(_name)(getattr(importlib.import_module(f"detmon.jobs.commands.{_name}"), _name))
+    app.command(_name)(getattr(importlib.import_module(f"detmon.jobs.commands.{_name}"), _name))
 
 
 def _show_version(asked: bool) -> None:

@@ -24,6 +24,10 @@ BeamArguments = Annotated[
 AsOf = Annotated[
     str | None, typer.Option(metavar="TIME", help="Use only what was known before this time. Default: now.")
 ]
+Rebuild = Annotated[
+    bool,
+    typer.Option("--rebuild", help="Read the sources again into a new state. The old one stays until then."),
+]
 
 
 def run(
@@ -33,12 +37,7 @@ def run(
     fail_on_alert: Annotated[
         bool, typer.Option("--fail-on-alert", help="Exit with status 3 if an alert is firing.")
     ] = False,
-    rebuild: Annotated[
-        bool,
-        typer.Option(
-            "--rebuild", help="Read the sources again into a new state. The old one stays until then."
-        ),
-    ] = False,
+    rebuild: Rebuild = False,
 ) -> None:
     """Measure, judge and publish once. With `state` in the config, read only what is new."""
     from detmon.jobs import progress, terminal

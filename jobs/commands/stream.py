@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from detmon.jobs.commands.run import BeamArguments, ConfigPath
+from detmon.jobs.commands.run import BeamArguments, ConfigPath, Rebuild
 from detmon.monitors.errors import InputError
 
 
@@ -13,12 +13,7 @@ def stream(
     config_path: ConfigPath,
     beam_arguments: BeamArguments = None,
     json_logs: Annotated[bool, typer.Option("--json-logs", help="Log each event as a line of JSON.")] = False,
-    rebuild: Annotated[
-        bool,
-        typer.Option(
-            "--rebuild", help="Read the sources again into a new state. The old one stays until then."
-        ),
-    ] = False,
+    rebuild: Rebuild = False,
 ) -> None:
     """Follow the sources and serve /metrics until stopped: on this machine, or on the runner named."""
     from detmon.jobs.config_file import load_config
