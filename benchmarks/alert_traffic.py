@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from detmon.monitors import ranking, weights
+from detmon.monitors.arrays import falling_order
 from detmon.monitors.config import Config
 from detmon.monitors.measure import NO_REFERENCE
 from detmon.monitors.plan import Plan
@@ -194,6 +195,7 @@ class Replay:
         )
         score, positive = labels["score"][known], labels["positive"][known]
         sample = weights.Sample(self.review.sampling, counts)
+        grades = ranking.grade(falling_order(score), positive)
 
         def ranked(sample: weights.Sample, wanted: np.ndarray) -> np.ndarray:
             rows, columns = np.flatnonzero(wanted & sample.complete), np.full((3, len(lo)), np.nan)
@@ -202,7 +204,7 @@ class Replay:
                 "by_flag": ranking.Weights(None, (score > 0).astype(np.int8), sample.factors[1:, rows].T),
                 "weighted": ranking.Weights(labels["weight"][known]),
             }[sample.sampling]
-            ranks = ranking.rank(score, positive, lo[rows], hi[rows], 0.01, by)
+            ranks = ranking.rank(grades, positive, lo[rows], hi[rows], 0.01, by)
             columns[:, rows] = ranks["auc"], ranks["auc_se"], sample.smaller_class[rows]
             return columns
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy.special import ndtr
 
 from detmon.monitors.config import Config
-from detmon.monitors.history import measure_rolling
+from detmon.monitors.history import Traffic
 from detmon.monitors.plan import Plan
 from detmon.monitors.reference import build_reference
 from detmon.monitors.tally import tally
@@ -77,7 +77,7 @@ def measure(plan: Plan, rows: pa.Table, reference_rows: pa.Table | None = None) 
         before = reference_rows.set_column(0, "time", pa.array(np.full(reference_rows.num_rows, -HOUR)))
         references.append(build_reference(plan, "simulated", (-HOUR, 0), before))
     tallied = tally(plan, "simulated", rows, {reference.end: reference.edges for reference in references})
-    return measure_rolling(plan, "simulated", [tallied], references, 0, tallied.end)[0]
+    return Traffic(plan, "simulated", [tallied], references).rolling(0, tallied.end)[0]
 
 
 def judge(windows: pd.DataFrame, name: str, truth: float) -> dict[str, float]:

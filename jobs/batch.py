@@ -10,13 +10,15 @@ import pickle
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 
 from detmon.jobs import metric_files, storage
-from detmon.jobs.parcels import scratch_space
+from detmon.jobs.parcels import scratch_space, unpack_value
+from detmon.jobs.read.ahead import ReadAhead
 from detmon.jobs.runners import beam_options, is_embedded, new_pipeline, run_pipeline
 from detmon.jobs.transforms.digest import DigestDetectors
 from detmon.jobs.transforms.join import JoinLabels
@@ -25,7 +27,6 @@ from detmon.jobs.transforms.measure import MeasureWindows
 from detmon.jobs.transforms.read import ReadRecords, list_inputs
 from detmon.jobs.transforms.write import WriteMetrics
 from detmon.monitors.config import Config
-from detmon.monitors.digest import Digest
 from detmon.monitors.errors import InputError
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.outcome import Outcome, conclude
@@ -34,16 +35,20 @@ from detmon.monitors.plan import Plan
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
-def run_batch(config: Config, as_of: int, beam_arguments: Sequence[str] = ()) -> Outcome:
+def run_batch(
+    config: Config, as_of: int, beam_arguments: Sequence[str] = (), ahead: ReadAhead | None = None
+) -> Outcome:
     """Write metrics/ and rejected.jsonl. The caller publishes the outcome."""
     options = beam_options(beam_arguments)
     beam.io.filesystems.FileSystems.set_options(options)
-    inputs = list_inputs(config)
+    inputs = list_inputs(config, ahead.pieces() if ahead else None)
     with _staging(config.output) as staging, contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_space()) if is_embedded(options) else None
         layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
         pipeline = new_pipeline(options)
-        _build(pipeline, config, as_of, layout, inputs, staging)
+        _build(
+            pipeline, config, as_of, replace(layout, ahead=ahead.token) if ahead else layout, inputs, staging
+        )
         run_pipeline(pipeline)
         outcome: Outcome = pickle.loads(storage.read(storage.join(staging, "outcome")))
         _move_into_place(staging, config.output)
@@ -60,7 +65,7 @@ def _build(
     for rejected in measured.rejected:
         _ = rejected | "WriteRejectedReference" >> beam.Map(_write_rejected, staging, "b")
     _ = measured | "WriteMetrics" >> WriteMetrics(storage.join(staging, "metrics"))
-    digests = beam.pvalue.AsIter(measured | "Digest" >> DigestDetectors())
+    digests = beam.pvalue.AsIter(measured | "Digest" >> DigestDetectors(layout.packer))
     _ = measured.plan | "Conclude" >> beam.Map(
         _conclude, staging, beam.pvalue.AsIter(measured.ledgers), digests
     )
@@ -71,10 +76,9 @@ def _write_rejected(part: tuple[str, bytes], staging: str, prefix: str) -> None:
     storage.write(storage.join(staging, "rejected", prefix + name), lines)
 
 
-def _conclude(plan: Plan, staging: str, ledgers: Iterable[Ledger], digests: Iterable[Digest]) -> None:
-    storage.write(
-        storage.join(staging, "outcome"), pickle.dumps(conclude(plan, Ledger.total(ledgers), digests))
-    )
+def _conclude(plan: Plan, staging: str, ledgers: Iterable[Ledger], digests: Iterable[bytes]) -> None:
+    outcome = conclude(plan, Ledger.total(ledgers), map(unpack_value, digests))
+    storage.write(storage.join(staging, "outcome"), pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
 
 
 @contextlib.contextmanager

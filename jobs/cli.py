@@ -75,6 +75,8 @@ def main() -> None:
     else:
         _quiet_beam()
     process.tune()
+    if sys.argv[1:2] in (["run"], ["stream"], ["demo"]) and "--" not in sys.argv:
+        process.skip_beam_connectors()
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that scratch files are removed

@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +71,7 @@ def open_joined(
         parcels: dict[tuple[int, Side], list[bytes]] = defaultdict(list)
         ledgers, seen = [], set[str]()
         for piece in inputs:
-            options = {"keep": keep, "keep_ids": keep_ids} if piece.side == "scores" else {}
+            options: dict[str, Any] = {"keep": keep, "keep_ids": keep_ids} if piece.side == "scores" else {}
             for parsed in read_input(config, piece, **options):
                 records = parsed.records
                 check_limits(config, records)

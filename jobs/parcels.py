@@ -7,28 +7,31 @@ process's memory or, once that is full, in a scratch file.
 
 import contextlib
 import itertools
-import json
 import os
 import pickle
+import struct
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
+
+K = TypeVar("K")
 
 MEMORY_FOR_PARCELS = 1_100_000_000
 
 _INLINE, _SPILLED, _HELD = b"i", b"s", b"h"
+_ADDRESS = struct.Struct("<qq")
 _numbers = itertools.count()
 
 
 @dataclass
 class _Shelf:
     room: int
-    """Never given back: a released slice frees nothing while its siblings are held."""
     held: dict[int, Any] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 _shelves: dict[str, _Shelf] = {}
@@ -50,9 +53,17 @@ class Packer:
     scratch: str | None = None
     """A folder that every worker can read, or None to send the bytes themselves."""
 
+    def tables(self, parts: Iterable[tuple[K, pa.Table]]) -> Iterator[tuple[K, bytes]]:
+        """Pack slices of one table. A slice keeps its siblings' memory, so all are held or none is."""
+        keys, tables = zip(*parts, strict=True)
+        rows, size = sum(table.num_rows for table in tables), tables[0].get_total_buffer_size()
+        if self._reserve(size):
+            sizes = [size * table.num_rows // rows for table in tables]
+            return zip(keys, map(self._hold, tables, sizes), strict=True)
+        return zip(keys, map(self.table, tables), strict=True)
+
     def table(self, table: pa.Table) -> bytes:
-        if held := self._hold(table, table.num_rows * _bytes_per_row(table)):
-            return held
+        """Pack a table that is never held in memory."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
@@ -63,20 +74,25 @@ class Packer:
         if self.scratch in _shelves:
             arrays: list[pickle.PickleBuffer] = []
             size = len(pickle.dumps(value, 5, buffer_callback=arrays.append))
-            if held := self._hold(value, size + sum(memoryview(array).nbytes for array in arrays)):
-                return held
+            size += sum(memoryview(array).nbytes for array in arrays)
+            if self._reserve(size):
+                return self._hold(value, size)
         return self._pack(pickle.dumps(value, 5))
 
-    def _hold(self, content: Any, size: int) -> bytes | None:
+    def _reserve(self, size: int) -> bool:
         shelf = _shelves.get(self.scratch or "")
         if shelf is None:
-            return None
-        shelf.room -= size
-        if shelf.room < 0:
-            return None
+            return False
+        with shelf.lock:
+            fits = size <= shelf.room
+            shelf.room -= size if fits else 0
+        return fits
+
+    def _hold(self, content: Any, size: int) -> bytes:
+        assert self.scratch
         number = next(_numbers)
-        shelf.held[number] = content
-        return _HELD + json.dumps([self.scratch, number]).encode()
+        _shelves[self.scratch].held[number] = content
+        return _HELD + _ADDRESS.pack(number, size) + os.fsencode(self.scratch)
 
     def _pack(self, content: Any) -> bytes:
         if self.scratch is None:
@@ -86,26 +102,29 @@ class Packer:
             start, rest = file.tell(), memoryview(content)
             while rest:
                 rest = rest[file.write(rest) :]
-        return _SPILLED + json.dumps([path, start, len(content)]).encode()
+        return _SPILLED + _ADDRESS.pack(start, len(content)) + os.fsencode(path)
 
 
-def _bytes_per_row(table: pa.Table) -> int:
-    try:
-        return int(sum(kind.bit_width for kind in table.schema.types)) // 8
-    except ValueError:  # a column of text
-        return int(table.nbytes // max(table.num_rows, 1))
+def _address(parcel: bytes) -> tuple[int, int, str]:
+    """A parcel's number or offset, its size, and its shelf or file."""
+    place, size = _ADDRESS.unpack_from(parcel, 1)
+    return place, size, os.fsdecode(parcel[1 + _ADDRESS.size :])
 
 
 def _held(parcel: bytes, release: bool) -> Any:
-    folder, number = json.loads(parcel[1:])
-    held = _shelves[folder].held
-    return held.pop(number) if release else held[number]
+    number, size, folder = _address(parcel)
+    shelf = _shelves[folder]
+    if not release:
+        return shelf.held[number]
+    with shelf.lock:
+        shelf.room += size
+    return shelf.held.pop(number)
 
 
 def _content(parcel: bytes) -> bytes:
     if parcel[:1] == _INLINE:
         return parcel[1:]  # a copy, so that Arrow's buffers are aligned
-    path, start, size = json.loads(parcel[1:])
+    start, size, path = _address(parcel)
     with open(path, "rb") as file:
         file.seek(start)
         return file.read(size)

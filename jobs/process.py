@@ -4,15 +4,26 @@ import contextlib
 import gc
 import os
 import sys
+from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
 
 def tune() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the stages bring their own threads
-    gc.set_threshold(50_000, 20, 20)  # imports make many objects and no garbage
+    gc.set_threshold(400_000, 20, 20)  # imports make many objects and no garbage
     if sys.platform == "linux":
         _reuse_freed_memory()
+
+
+def skip_beam_connectors() -> None:
+    """Beam imports those for BigQuery and MongoDB only to re-export them, which is a third of its import.
+
+    A runner of the user's choice may want them.
+    """
+    if "apache_beam" not in sys.modules:
+        for name in ("apache_beam.io.gcp.bigquery", "apache_beam.io.mongodbio"):
+            sys.modules[name] = ModuleType(name)
 
 
 def _reuse_freed_memory() -> None:

@@ -16,6 +16,7 @@ _EMBEDDED = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download Prism, a connection that nobody asked for.
 _MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunner", _EMBEDDED.lower()}
 _MOST_THREADS = 4
+_SAMPLER_NAP_MS = 5
 
 
 class _Options(pipeline_options.PipelineOptions):
@@ -52,9 +53,19 @@ def beam_options(arguments: Sequence[str] = ()) -> Any:
                 "authentication. Leave it out: the default already uses several cores."
             )
         standard.runner = _EMBEDDED
+        _shorten_sampler_naps()
         if not any(word.startswith("--direct_num_workers") for word in arguments):
             direct.direct_num_workers = min(_cores(), _MOST_THREADS)
     return options
+
+
+def _shorten_sampler_naps() -> None:
+    """Each stage ends by waiting for Beam's profiling thread to wake, which no option can hasten."""
+    from apache_beam.runners.worker import statesampler
+
+    with contextlib.suppress(AttributeError):
+        if statesampler.StateSampler.__init__.__defaults__ == (statesampler.DEFAULT_SAMPLING_PERIOD_MS,):
+            statesampler.StateSampler.__init__.__defaults__ = (_SAMPLER_NAP_MS,)
 
 
 def _cores() -> int:

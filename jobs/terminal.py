@@ -1,58 +1,29 @@
-"""What a run shows: a progress bar and tables on a terminal, and plain lines anywhere else."""
+"""What a run shows: tables on a terminal, and plain lines anywhere else."""
 
-import contextlib
 import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from detmon.jobs import progress, storage
+from detmon.jobs import storage
 from detmon.jobs.printable import printable
 from detmon.monitors.alerts.episodes import TOO_FEW
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
+from detmon.monitors.frames import as_dicts
 from detmon.monitors.outcome import Outcome
 from detmon.monitors.times import NO_TIME, format_time
 
 MOST_VALUES_SHOWN = 8
 MOST_ALERTS_SHOWN = 20
-_STAGES = {
-    "reading": (0, 35),
-    "joining": (35, 25),
-    "measuring": (60, 30),
-    "judging": (90, 5),
-    "writing": (95, 5),
-}
 _RATES = (
     ("FPR", "fpr", "fp", ("fp", "tn")),
     ("FNR", "fnr", "fn", ("fn", "tp")),
     ("precision", "precision", "tp", ("tp", "fp")),
 )
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description:<10}"), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("starting", total=100)
-        done: dict[str, float] = {}
-
-        def show(stage: str, share: float) -> None:
-            done[stage] = min(done.get(stage, 0) + share, 1)
-            start, length = _STAGES[stage]
-            bar.update(task, description=stage, completed=start + length * done[stage])
-
-        with progress.listening(show):
-            yield
 
 
 def show_outcome(outcome: Outcome) -> None:
@@ -128,7 +99,7 @@ def _shown(digest: Digest, config: Config) -> tuple[list[Mapping[str, Any]], str
         place, piece = slices.get(row["slice"], (-1, None))
         return place, piece.bin_number(row["slice_value"]) if piece else 0
 
-    return sorted(shown.to_dict("records"), key=position), " ".join(notes)
+    return sorted(as_dicts(shown), key=position), " ".join(notes)
 
 
 def _name(row: Mapping[str, Any]) -> str:

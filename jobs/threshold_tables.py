@@ -161,9 +161,8 @@ class _Advice:
     def _separation(self) -> str:
         labelled, everything = self.labelled, (np.array([0]), np.array([len(self.weights)]))
         weights = ranking.Weights(self.weights / self.weights.mean())
-        ranks = ranking.rank(
-            labelled.score, labelled.positive, *everything, self.question.target_fpr, weights
-        )
+        grades = ranking.grade(labelled.falling, labelled.positive)
+        ranks = ranking.rank(grades, labelled.positive, *everything, self.question.target_fpr, weights)
         bounds: tuple[Floats, Floats] = auc_interval(ranks["auc"], ranks["auc_se"], self.sample.smaller_class)
         auc, low, high = float(ranks["auc"][0]), float(bounds[0][0]), float(bounds[1][0])
         measured = f"AUC is {auc:.4f} ({low:.3f}-{high:.3f})"

@@ -1,8 +1,11 @@
 """Small tools for grouping arrays."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from detmon.monitors.records import Bools, Floats, Ints
@@ -26,6 +29,24 @@ def group_order(codes: Ints, count: int) -> Ints:
     return np.argsort(codes.astype(np.min_scalar_type(count), copy=False), kind="stable")
 
 
+def split_table(
+    table: pa.Table, groups: Ints, count: int, shares: int = 1
+) -> Iterator[list[tuple[int, pa.Table]]]:
+    """The rows of each group that has any, in order. `groups` are below `count`.
+
+    They come in some `shares`, each a list of slices of one table, whose memory is freed when all have gone.
+    """
+    order, sizes = group_order(groups, count), np.bincount(groups, minlength=count)
+    ends = np.cumsum(sizes)
+    for share in filter(len, np.array_split(np.flatnonzero(sizes), shares)):
+        first = ends[share[0]] - sizes[share[0]]
+        rows = pc.take(table, order[first : ends[share[-1]]], boundscheck=False)
+        places = zip(
+            share.tolist(), (ends - sizes - first)[share].tolist(), sizes[share].tolist(), strict=True
+        )
+        yield [(group, rows.slice(start, size)) for group, start, size in places]
+
+
 def order_by_prefix(keys: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
     """The order of keys by their high bits, and those bits in that order. `keys` is overwritten.
 
@@ -40,22 +61,30 @@ def order_by_prefix(keys: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]
     return order.view(np.int64), keys
 
 
-def falling_order(scores: Floats) -> tuple[Ints, Floats]:
-    """The order of scores from the highest down, and the scores in that order.
+class Falling(NamedTuple):
+    """The order of some scores from the highest down, and the scores in that order."""
 
-    >>> falling_order(np.array([0.5, -2.0, 1.0, 1.0 + 2**-52]))[0].tolist()
+    order: Ints
+    scores: Floats
+
+
+def falling_order(scores: Floats) -> Falling:
+    """
+    >>> falling_order(np.array([0.5, -2.0, 1.0, 1.0 + 2**-52])).order.tolist()
     [3, 2, 0, 1]
     """
     bits = scores.view(np.int64)
     keys = ~bits >> 63  # the bits of a float, with a positive one's turned over, rise as it falls
     keys &= 2**63 - 1
     keys ^= bits
-    order, _ = order_by_prefix(keys.view(np.uint64))
+    order, prefixes = order_by_prefix(keys.view(np.uint64))
     ordered = scores.take(order)
     if (ordered[1:] > ordered[:-1]).any():  # scores that differ only in their last bits
-        mended = np.argsort(-ordered, kind="stable")
-        return order.take(mended), ordered.take(mended)
-    return order, ordered
+        tied = ~run_starts(prefixes)
+        rows = np.flatnonzero(tied | np.roll(tied, -1))
+        mended = rows[np.argsort(-ordered[rows], kind="stable")]
+        order[rows], ordered[rows] = order[mended], ordered[mended]
+    return Falling(order, ordered)
 
 
 def compact(codes: Ints, count: int) -> tuple[Ints, Ints]:
@@ -74,7 +103,8 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     [5, 6, 0, 1, 2]
     """
     shifts: Ints = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return shifts + np.arange(len(shifts))
+    shifts += np.arange(len(shifts))
+    return shifts
 
 
 def ratio(part: Any, whole: Any) -> NDArray[np.float64]:

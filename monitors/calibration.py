@@ -18,7 +18,7 @@ def tenth_of(probability: Floats) -> Ints:
 
 def errors(timeline: Timeline, lo: Ints, hi: Ints, sample: Sample) -> dict[str, Floats]:
     """For windows of the cells [lo, hi). One with a labelled score that is no probability gets NaN."""
-    labelled, before = timeline.by_value
+    labelled, before = timeline.by_value, timeline.labelled_before
     assert labelled.probability is not None
     valid = (labelled.probability >= 0) & (labelled.probability <= 1)
     probability = np.where(valid, labelled.probability, 0)

@@ -1,16 +1,16 @@
 """ROC and precision-recall curves, from labelled scores that each carry their weight."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from detmon.monitors.arrays import falling_order, ratio, run_starts
+from detmon.monitors.arrays import ratio, run_starts
 from detmon.monitors.config import Config
 from detmon.monitors.config.sources import Sampling
 from detmon.monitors.flags import decide
 from detmon.monitors.intervals import Mass
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, numbers
 from detmon.monitors.tally import Labelled
 from detmon.monitors.weights import KINDS, Counts, Sample, kinds_of, weight_columns
@@ -61,7 +61,7 @@ class Curve:
 
     @staticmethod
     def of(labelled: Labelled, weights: Floats) -> "Curve":
-        order, scores = falling_order(labelled.score)
+        order, scores = labelled.falling
         weights, positive = weights.take(order), labelled.positive.take(order)
         ends = np.flatnonzero(np.roll(run_starts(scores), -1))
         tp, fp = (np.cumsum(weights * members).take(ends) for members in (positive, ~positive))
@@ -104,10 +104,23 @@ class Curve:
         """Points spread evenly along the curve, and more closely at low FPR, where thresholds lie."""
         if len(self.score) <= most:
             return np.arange(len(self.score))
-        fpr, recall = np.nan_to_num(self.fpr), np.nan_to_num(self.recall)
-        along = fpr + recall + np.log1p(1e4 * fpr) / np.log1p(1e4)
-        found = np.searchsorted(along, np.linspace(0, along[-1], most - 1))
-        return np.union1d(found, len(along) - 1)
+
+        def along(points: Ints) -> Floats:
+            fpr, recall = (np.nan_to_num(ratio(sums[points], sums[-1])) for sums in (self.fp, self.tp))
+            way: Floats = fpr + recall + np.log1p(1e4 * fpr) / np.log1p(1e4)
+            return way
+
+        last = len(self.score) - 1
+        marks, found = np.linspace(0, along(np.array([last]))[0], most - 1), np.zeros(most - 1, np.intp)
+        for power in reversed(range(last.bit_length())):  # a search by halves, for each mark at once
+            ahead = np.minimum(found + (1 << power), last)
+            found = np.where(along(ahead - 1) < marks, ahead, found)
+        return np.union1d(found, last)
+
+    def beyond(self, scores: Floats, inclusive: bool) -> Floats:
+        """The weight of the negatives, and that of the positives, above each of these scores."""
+        counts = len(self.score) - np.searchsorted(self.score[::-1], scores, "left" if inclusive else "right")
+        return np.stack([np.where(counts > 0, sums[counts - 1], 0) for sums in (self.fp, self.tp)])
 
 
 def flagged_at(labelled: Labelled, weights: Floats, threshold: float) -> Sample:

@@ -9,10 +9,11 @@ import pandas as pd
 from detmon.monitors.alerts.episodes import STATE_COLUMNS, Episode
 from detmon.monitors.alerts.health import Pulse, pulse, silences
 from detmon.monitors.alerts.judge import judge
-from detmon.monitors.alerts.subject import Subject
+from detmon.monitors.alerts.subject import JUDGED_COLUMNS, Subject
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.history import Overview
 from detmon.monitors.plan import Plan
+from detmon.monitors.records import Bools
 from detmon.monitors.reference import Reference
 from detmon.monitors.times import DAY, ceil_to
 from detmon.monitors.windows import check_row_count
@@ -25,36 +26,53 @@ SORT_KEY = ["window", "slice", "slice_value", "window_end"]
 
 @dataclass(frozen=True)
 class History:
-    """Everything measured of one detector. Frames are as `measure` makes them, sorted by SORT_KEY."""
+    """All that is judged or published of one detector. Frames are as `measure` makes them."""
 
     detector: str
     windows: pd.DataFrame
-    """Every row of metrics/: rolling windows, named periods and `all`."""
+    """The columns that rules read, of every row of metrics/: rolling windows, named periods and `all`."""
     steps: pd.DataFrame
     """Counts per step, which never overlap. Empty with no rolling size."""
+    shown: pd.DataFrame
+    """Every column of the rows that may be published or drawn, sorted by SORT_KEY."""
     references: Sequence[Reference]
     overview: Overview
 
     @staticmethod
     def of(
+        plan: Plan,
         detector: str,
         windows: Iterable[pd.DataFrame],
         steps: Iterable[pd.DataFrame],
         references: Sequence[Reference],
         overview: Overview,
     ) -> "History":
-        """From parts in any order."""
+        """From parts in any order, of which only one at a time need be in memory."""
+        judged, shown, rows = [], [], 0
+        for frame in filter(len, windows):
+            check_row_count(rows := rows + len(frame), MAX_ROWS_PER_DETECTOR)
+            judged.append(frame.take(np.flatnonzero([name in JUDGED_COLUMNS for name in frame]), axis=1))
+            shown.append(frame[_may_be_shown(plan, frame)])
         none = overview.rows.iloc[:0]
-        return History(detector, _in_order(windows, none), _in_order(steps, none), references, overview)
+        return History(
+            detector,
+            _joined(judged, none),
+            _joined(list(filter(len, steps)), none),
+            _joined(shown, none).sort_values(SORT_KEY, ignore_index=True),
+            references,
+            overview,
+        )
 
 
-def _in_order(frames: Iterable[pd.DataFrame], none: pd.DataFrame) -> pd.DataFrame:
-    parts, rows = [], 0
-    for frame in frames:
-        rows += len(frame)
-        check_row_count(rows, MAX_ROWS_PER_DETECTOR)
-        parts += [frame] if len(frame) else []
-    return pd.concat(parts or [none], ignore_index=True).sort_values(SORT_KEY, ignore_index=True)
+def _may_be_shown(plan: Plan, frame: pd.DataFrame) -> Bools:
+    shown: Bools = np.isin(frame["window_end"].to_numpy(), list(published_ends(plan).values()))
+    shown |= ~frame["window"].isin(list(plan.config.windows.rolling)).to_numpy()
+    shown |= (frame["slice"] == WHOLE).to_numpy()
+    return shown
+
+
+def _joined(parts: list[pd.DataFrame], none: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat(parts, ignore_index=True) if len(parts) > 1 else next(iter(parts), none)
 
 
 @dataclass(frozen=True)
@@ -84,7 +102,7 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
 
     The as-of time matters only through `published_ends`, so an idle stream can keep a digest for a step.
     """
-    windows = history.windows
+    windows = history.shown
     rolling = windows["window"].isin(list(plan.config.windows.rolling))
     periods = windows[~rolling]
     ends, is_rolling = windows["window_end"].to_numpy(), rolling.to_numpy()
@@ -93,7 +111,7 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
     snapshot = windows.take(np.concatenate(rows)).reset_index(drop=True)
     snapshot["label_age"] = pd.Series(np.repeat(ages, [len(part) for part in rows]), dtype=str)
     curves = _thin(windows[rolling & (windows["slice"] == WHOLE)])
-    subject = Subject(plan, history.detector, windows, history.steps, history.references)
+    subject = Subject(plan, history.detector, history.windows, history.steps, history.references)
     usual_delay, slow_delay = (max(int(history.overview.label_delays.get(q, 0)), 0) for q in (0.5, 0.9))
     episodes, states = judge(subject, series_count, usual_delay)
     return Digest(
@@ -105,6 +123,7 @@ def digest(plan: Plan, history: History, series_count: int) -> Digest:
 
 
 def _thin(curves: pd.DataFrame) -> pd.DataFrame:
-    by_size = curves.groupby("window", sort=False)["window_end"]
-    stride = np.ceil(by_size.transform("size") / MAX_CURVE_POINTS)
-    return curves[by_size.cumcount(ascending=False) % stride == 0]
+    """Evenly, from the newest back. Each size's rows stand together."""
+    sizes = np.bincount(pd.factorize(curves["window"])[0])
+    from_last = np.repeat(np.cumsum(sizes), sizes) - 1 - np.arange(len(curves))
+    return curves[from_last % np.repeat(-(-sizes // MAX_CURVE_POINTS), sizes) == 0]

@@ -9,6 +9,7 @@ from detmon.monitors.records import Floats, Ints
 BINS = 10
 BIN_COLUMNS = [f"bin_{index}" for index in range(BINS)]
 _SMOOTHING = 0.5
+_SEARCHED = 16
 
 
 def decile_edges(scores: Floats) -> Floats:
@@ -30,9 +31,18 @@ def edges_by_value(scores: Floats, codes: Ints, values: list[str]) -> dict[str, 
 
 def bins_of(scores: Floats, codes: Ints, edges: Floats) -> Ints:
     """Each score's bin, by the row of `edges` that its code names."""
+    if len(edges) == 1:
+        bins = np.zeros(len(scores), np.uint8)
+        for edge in edges[0]:
+            bins += (scores > edge).view(np.uint8)
+        return bins
+    # Looking an edge up costs five times as much as comparing with it, so search by halves.
+    table = np.full((len(edges), _SEARCHED), np.inf)
+    table[:, : BINS - 1] = edges
+    flat, first = table.ravel(), codes * _SEARCHED
     bins = np.zeros(len(scores), np.uint8)
-    for edge in np.ascontiguousarray(edges.T):
-        bins += scores > (edge[0] if len(edge) == 1 else edge.take(codes))
+    for half in (8, 4, 2, 1):
+        bins += (scores > flat[half - 1 :].take(first + bins, mode="clip")).view(np.uint8) * np.uint8(half)
     return bins
 
 

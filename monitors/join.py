@@ -27,10 +27,10 @@ def join(plan: Plan, scores: pa.Table, labels: pa.Table) -> tuple[pa.Table, Ledg
     failed = np.isnan(numbers(scores, "score"))
     duplicate = _duplicates(plan, scores, score_ids, failed) & ~future
     counts = ~(future | duplicate)
-    fates["scores", "future"] = int(future.sum())
-    fates["scores", "duplicate"] = int(duplicate.sum())
-    fates["scores", "failed"] = int((counts & failed).sum())
-    fates["scores", "used"] = int((counts & ~failed).sum())
+    fates["scores", "future"] = int(np.count_nonzero(future))
+    fates["scores", "duplicate"] = int(np.count_nonzero(duplicate))
+    fates["scores", "failed"] = int(np.count_nonzero(counts & failed))
+    fates["scores", "used"] = int(np.count_nonzero(counts & ~failed))
 
     inline = {
         name: _inline_labels(plan, scores, name, future, duplicate, failed, fates)
@@ -42,39 +42,47 @@ def join(plan: Plan, scores: pa.Table, labels: pa.Table) -> tuple[pa.Table, Ledg
 
     known = numbers(labels, "time") < plan.as_of
     selected = numbers(labels, "selected", False, bool)
-    fates["labels", "future"] += int((~known).sum())
+    fates["labels", "future"] += int(np.count_nonzero(~known))
     matcher = _Matcher(plan, labels, label_ids, id_count, score_ids, numbers(scores, "time"), ~failed, fates)
 
-    label, rows = matcher.match(np.flatnonzero(known & ~selected), inline["label"])
-    matched = rows != _NO_ROW
+    label, matched, rows = matcher.match(np.flatnonzero(known & ~selected), inline["label"])
     columns = {name: scores[name] for name in scores.column_names if name not in plan.label_fields}
     columns["label"] = label
-    columns["label_time"] = numbers(scores, "label_time", NO_TIME, np.int64).copy()
-    columns["label_time"][matched] = numbers(labels, "time")[rows[matched]]
+    columns["label_time"] = np.require(
+        numbers(scores, "label_time", NO_TIME, np.int64), requirements=["W", "O"]
+    )
+    columns["label_time"][matched] = numbers(labels, "time").take(rows)
     if "weight" in labels.column_names:
         columns["weight"] = numbers(scores, "weight", 1.0, float).copy()
-        columns["weight"][matched] = numbers(labels, "weight", 1.0)[rows[matched]]
+        columns["weight"][matched] = numbers(labels, "weight", 1.0).take(rows)
     for field in sorted(plan.label_fields):
         codes, values = texts(labels, field)
-        columns[field] = text_column(codes, values).take(pa.array(rows, mask=~matched))
+        source = np.full(scores.num_rows, _NO_ROW)
+        source[matched] = rows
+        columns[field] = text_column(codes, values).take(pa.array(source, mask=source == _NO_ROW))
     if selected.any() or "review" in columns:
-        columns["review"], _ = matcher.match(np.flatnonzero(known & selected), inline["review"])
+        columns["review"] = matcher.match(np.flatnonzero(known & selected), inline["review"])[0]
     return pa.table(columns), Ledger(fates=fates)
 
 
 def _number_ids(scores: pa.Table, labels: pa.Table) -> tuple[Ints, Ints, int]:
-    """Number the distinct keys of both sides from zero."""
+    """An id's number is the first row that has its key, among the scores and then the labels."""
     high, low = (np.concatenate([numbers(scores, n), numbers(labels, n)]) for n in ("key_high", "key_low"))
     order, prefixes = order_by_prefix(low.copy())
-    starts = run_starts(prefixes)
-    repeats = np.flatnonzero(~starts)
-    these, before = order.take(repeats), order.take(repeats - 1)
-    if any((half.take(these) != half.take(before)).any() for half in (high, low)):  # a shared prefix: rare
+    repeats, firsts = _repeats(order, run_starts(prefixes))
+    if any((half.take(repeats) != half.take(firsts)).any() for half in (high, low)):  # a shared prefix: rare
         order = np.lexsort((low, high))
-        starts = run_starts(high[order], low[order])
-    ids = np.empty(len(order), np.int64)
-    ids[order] = np.cumsum(starts) - 1
-    return ids[: scores.num_rows], ids[scores.num_rows :], int(starts.sum())
+        repeats, firsts = _repeats(order, run_starts(high[order], low[order]))
+    ids = np.arange(len(order))
+    ids[repeats] = firsts
+    return ids[: scores.num_rows], ids[scores.num_rows :], len(ids)
+
+
+def _repeats(order: Ints, starts: Bools) -> tuple[Ints, Ints]:
+    """The rows that start no run in this order, and for each the row that starts its run."""
+    places = np.flatnonzero(~starts)
+    heads = np.maximum.accumulate((places - 1) * starts.take(places - 1))
+    return order.take(places), order.take(heads)
 
 
 def _slice_codes(plan: Plan, table: pa.Table, side: Side) -> list[Ints]:
@@ -84,7 +92,7 @@ def _slice_codes(plan: Plan, table: pa.Table, side: Side) -> list[Ints]:
 
 def _duplicates(plan: Plan, scores: pa.Table, ids: Ints, failed: Bools) -> Bools:
     duplicate = np.zeros(len(ids), bool)
-    if np.bincount(ids).max(initial=0) <= 1:
+    if (ids[1:] > ids[:-1]).all():
         return duplicate
     detectors, names = texts(scores, "detector")
     groups = (ids * len(names) + detectors) * 2 + failed
@@ -150,29 +158,26 @@ class _Matcher:
     scored: Bools
     fates: Counter[tuple[Side, str]]
 
-    def match(self, rows: Ints, inline: Ints) -> tuple[Ints, Ints]:
-        """Each score's label from among `rows` of the labels, and the row that gave it."""
-        source = np.full(len(self.score_ids), _NO_ROW)
+    def match(self, rows: Ints, inline: Ints) -> tuple[Ints, Ints, Ints]:
+        """Each score's label from among `rows` of the labels, the scores that got one, and their rows."""
         if not len(rows):
-            return inline, source
+            return inline, rows, rows
         rows, values = self._one_per_moment(rows)
-        ids, times = self.label_ids[rows], numbers(self.labels, "time")[rows]
+        ids, times = self.label_ids.take(rows), numbers(self.labels, "time").take(rows)
         scores, winners = self._latest_in_reach(ids, times)
-        label = inline.copy()
-        label[scores] = np.where(values[winners] == UNKNOWN, NONE, values[winners])
-        source[scores] = rows[winners]
+        label, given = inline.copy(), values.take(winners)
+        label[scores] = np.where(given == UNKNOWN, NONE, given)
 
         used = np.zeros(len(rows), bool)
         used[winners] = True
-        last_used = np.full(self.id_count, _NO_ROW)
-        np.maximum.at(last_used, ids[used], np.flatnonzero(used))
-        superseded = ~used & (np.arange(len(rows)) < last_used[ids])
+        next_used = np.minimum.accumulate(np.where(used, ids, self.id_count)[::-1])[::-1]
+        superseded = ~used & (next_used == ids)
         for fate, chosen in (("used", used), ("superseded", superseded), ("unmatched", ~used & ~superseded)):
-            self.fates["labels", fate] += int((chosen & (values != NONE)).sum())
+            self.fates["labels", fate] += int(np.count_nonzero(chosen & (values != NONE)))
         overridden = int((inline[scores] != NONE).sum())
         self.fates["labels", "used"] -= overridden
         self.fates["labels", "superseded"] += overridden
-        return label, source
+        return label, scores, rows.take(winners)
 
     def _one_per_moment(self, rows: Ints) -> tuple[Ints, Ints]:
         """One label per id and time, in that order, with NONE for a value where they disagree."""
@@ -196,12 +201,12 @@ class _Matcher:
     def _latest_in_reach(self, ids: Ints, times: Ints) -> tuple[Ints, Ints]:
         """The scores that have a label, and its index among labels sorted by id and time."""
         starts = np.flatnonzero(run_starts(ids))
-        group_of = np.full(self.id_count, _NO_ROW)
-        group_of[ids[starts]] = np.arange(len(starts))
+        group_of = np.full(self.id_count, _NO_ROW, np.int32)
+        group_of[ids.take(starts)] = np.arange(len(starts))
         groups = group_of.take(self.score_ids)
         scores = np.flatnonzero((groups != _NO_ROW) & self.scored)
-        groups, at, reach = groups[scores], self.score_times[scores], self.plan.config.max_delay
-        first, latest = starts[groups], np.append(starts[1:], len(ids))[groups] - 1
+        groups, at, reach = groups.take(scores), self.score_times.take(scores), self.plan.config.max_delay
+        first, latest = starts.take(groups), np.append(starts[1:], len(ids)).take(groups) - 1
         too_late = (times[latest] > at + reach) & (at != NO_TIME)
         if too_late.any():
             moments, ranks = np.unique(times, return_inverse=True)

@@ -12,7 +12,7 @@ from detmon.monitors.records import Ints
 
 Words = NDArray[np.uint64]
 
-_ROWS_IN_CACHE = 16_384
+_ROWS_IN_CACHE = 32_768
 _ODD = [np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93)]
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 

@@ -23,6 +23,7 @@ from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.confusion import rates
 from detmon.monitors.drift import BIN_COLUMNS, BINS
 from detmon.monitors.intervals import auc_interval, plain_share, with_bounds
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.periods import reference_at
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import Bools, Floats, Ints
@@ -58,7 +59,13 @@ class Measurer:
     ) -> None:
         self.plan, self.detector, self.reference_ends = plan, detector, list(reference_ends)
         self.slices = slices_of(plan.config)
-        self.timelines = {name: Timeline(name, tallies) for name in self.slices}
+        tallies = sorted(tallies, key=lambda tally: tally.start)
+        self.labelled = Labelled.concat([tally.labelled for tally in tallies])
+        self.timelines = {name: Timeline(name, tallies, self.labelled) for name in self.slices}
+
+    @cached_property
+    def _grades(self) -> Ints:
+        return ranking.grade(self.labelled.falling, self.labelled.positive)
 
     def rolling(self, name: str, first_end: int, last_end: int) -> pd.DataFrame:
         """The windows of one size that end in [first_end, last_end]. STEP gives steps, with no rates."""
@@ -159,36 +166,35 @@ class Measurer:
         self, name: str, windows: _Stretches, wanted: Bools, factors: Floats | None
     ) -> dict[str, Floats]:
         columns = {column: np.full(len(wanted), np.nan) for column in ranking.NAMES}
-        for rows, labelled, first, last in self._labelled(name, windows, np.flatnonzero(wanted)):
+        labelled, target = self.labelled, self.plan.config.target_fpr
+        for rows, held, first, last in self._held(name, windows, np.flatnonzero(wanted)):
             weights = ranking.UNWEIGHTED
             if factors is not None:
                 # Most detectors always give a verdict, and each stratum costs time.
                 lowest = int(labelled.flag.min(initial=0))
-                weights = ranking.Weights(None, labelled.flag - lowest, factors[lowest + 1 :, rows].T)
+                weights = ranking.Weights(None, labelled.flag[held] - lowest, factors[lowest + 1 :, rows].T)
             elif labelled.weight is not None and len(labelled.weight):
-                weights = ranking.Weights(labelled.weight / labelled.weight.mean())
-            target = self.plan.config.target_fpr
-            ranks = ranking.rank(labelled.score, labelled.positive, first, last, target, weights)
+                weights = ranking.Weights(labelled.weight[held] / labelled.weight.mean())
+            ranks = ranking.rank(self._grades[held], labelled.positive[held], first, last, target, weights)
             for column, values in ranks.items():
                 columns[column][rows] = values
         return columns
 
-    def _labelled(
+    def _held(
         self, name: str, windows: _Stretches, rows: Ints
-    ) -> Iterator[tuple[Ints, Labelled, Ints, Ints]]:
-        """Some of the windows at a time, with labelled scores of which each holds one range."""
+    ) -> Iterator[tuple[Ints, Ints | slice, Ints, Ints]]:
+        """Some of the windows at a time, with a choice of labelled scores of which each holds one range."""
         timeline, piece = self.timelines[name], self.slices[name]
         if piece is None or piece.negatives == "own":
-            labelled, before = timeline.by_value
             lo, hi = timeline.cells.find(windows.value[rows], windows.start[rows], windows.end[rows])
-            yield rows, labelled, before[lo], before[hi]
+            yield rows, timeline.value_order, timeline.labelled_before[lo], timeline.labelled_before[hi]
             return
-        everything, values = timeline.in_time_order
         for some in np.split(rows, np.flatnonzero(run_starts(windows.value[rows])))[1:]:
-            held = ~everything.positive | (values == windows.value[some[0]])
-            labelled = everything.take(np.flatnonzero(held))
-            first, last = (np.searchsorted(labelled.time, at[some]) for at in (windows.start, windows.end))
-            yield some, labelled, first, last
+            own = timeline.labelled_value == windows.value[some[0]]
+            held = np.flatnonzero(own | ~self.labelled.positive)
+            times = self.labelled.time.take(held)
+            first, last = (np.searchsorted(times, at[some]) for at in (windows.start, windows.end))
+            yield some, held, first, last
 
     def _calibration(self, name: str, lo: Ints, hi: Ints, sample: Sample) -> dict[str, Floats]:
         piece = self.slices[name]

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from detmon.monitors.catalogue import METRICS, WHOLE
 from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
+from detmon.monitors.frames import as_dicts
 from detmon.monitors.plan import Plan
-from detmon.monitors.records import Floats
 from detmon.monitors.reference import counterparts
 from detmon.monitors.tally import COUNTS
 from detmon.monitors.weights import flag_factors, labelled_shares, skewed
@@ -55,19 +54,14 @@ def result_notices(plan: Plan, digests: Sequence[Digest]) -> list[Notice]:
     ]
 
 
-def _whole(digest: Digest) -> Any:
-    return digest.overview.rows.iloc[0]
-
-
-def _counts(rows: pd.DataFrame) -> dict[str, Floats]:
-    return dict(zip(COUNTS, np.nan_to_num(rows[list(COUNTS)].to_numpy(float)).T, strict=True))
+def _whole(digest: Digest) -> dict[str, Any]:
+    return as_dicts(digest.overview.rows.iloc[:1])[0]
 
 
 def _of_sampling(config: Config, digest: Digest) -> _Found:
-    whole, recent = _whole(digest), digest.snapshot[digest.snapshot["slice"] == WHOLE]
-    places = ["", *(f" in a recent {window} window" for window in recent["window"])]
-    of_overview, of_recent = _counts(digest.overview.rows.iloc[:1]), _counts(recent)
-    counts = {name: np.concatenate([of_overview[name], of_recent[name]]) for name in COUNTS}
+    whole, recent = _whole(digest), as_dicts(digest.snapshot[digest.snapshot["slice"] == WHOLE])
+    places = ["", *(f" in a recent {row['window']} window" for row in recent)]
+    counts = {name: np.nan_to_num([float(row[name]) for row in (whole, *recent)]) for name in COUNTS}
     if config.sampling == "selected" and whole["reviewed"] > 0:
         yield (
             "selected_only",
@@ -149,9 +143,9 @@ def _of_mixture(digest: Digest) -> _Found:
     ]
     windows = [
         (row, before)
-        for frame in newest
+        for frame in filter(len, newest)
         for row, before in zip(
-            frame.to_dict("records"),
+            as_dicts(frame),
             counterparts(frame, digest.references, ["prevalence", "prevalence_low", "prevalence_high"]),
             strict=True,
         )
@@ -196,7 +190,7 @@ def _of_declarations(digest: Digest) -> _Found:
                 "null wherever a labelled score lies outside 0 to 1. Rescale the scores, or remove `scale`.",
             )
     if profile.verdict:
-        parts = "; ".join(map(_claim_part, profile.claims.to_dict("records")))
+        parts = "; ".join(map(_claim_part, as_dicts(profile.claims)))
         yield f"claim_{profile.verdict}", f"the vendor's claim is {profile.verdict}. {parts}."
 
 

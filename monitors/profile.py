@@ -15,6 +15,7 @@ from detmon.monitors.config.detectors import Entry
 from detmon.monitors.confusion import SHARES
 from detmon.monitors.curves import Curve, flagged_at, sample_of, weights_of
 from detmon.monitors.intervals import Mass, weighted_share
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import Floats, Ints
 from detmon.monitors.tally import COUNTS, Labelled, Tally
 from detmon.monitors.weights import Sample
@@ -57,11 +58,18 @@ class _Stretch:
     """Empty if the labels don't stand for every stratum."""
     weights: Floats
 
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.labelled, self.weights)
 
-def profile(config: Config, detector: str, tallies: Sequence[Tally], start: int) -> Profile:
-    """From `start` on. What an entry declares is judged only on the scores since the newest entry."""
-    tallies = sorted(tallies, key=lambda tally: tally.start)
-    labelled = Labelled.concat([tally.labelled for tally in tallies])
+
+def profile(
+    config: Config, detector: str, tallies: Sequence[Tally], labelled: Labelled, start: int
+) -> Profile:
+    """From `start` on. What an entry declares is judged only on the scores since the newest entry.
+
+    The tallies are in time order, and `labelled` is theirs, perhaps after some from before `start`.
+    """
     times = np.concatenate([tally.cells[WHOLE].time for tally in tallies])
     counts = np.concatenate([tally.cells[WHOLE].counts for tally in tallies])
 
@@ -108,7 +116,7 @@ def _curve(stretch: _Stretch, sign: float) -> pd.DataFrame:
     positive = stretch.labelled.positive
     if positive.all() or not positive.any():
         return _nothing("threshold", "fpr", "recall", "precision")
-    curve = Curve.of(stretch.labelled, stretch.weights)
+    curve = stretch.curve
     points = curve.landmarks(MOST_POINTS)
     tp, fp = curve.tp[points], curve.fp[points]
     return pd.DataFrame(
@@ -148,8 +156,10 @@ def _histogram(stretch: _Stretch, sign: float) -> pd.DataFrame:
         low, high = raw.min(), raw.max()
     steps = np.linspace(0, 1, HISTOGRAM_BINS + 1)
     edges = np.unique(low * (1 - steps) + high * steps) if low < high else np.array([low, high])
-    bins = np.searchsorted(edges[1:-1], raw, side="right")
-    negatives, positives = _class_shares(stretch, bins, len(edges) - 1)
+    # A bin includes its lower edge, whichever way the scores point.
+    inner = sign * np.concatenate([[-np.inf], edges[1:-1], [np.inf]])
+    sums = np.abs(np.diff(stretch.curve.beyond(inner, inclusive=sign > 0)))
+    negatives, positives = ratio(sums, sums.sum(axis=1, keepdims=True))
     return pd.DataFrame(
         {"low": edges[:-1], "high": edges[1:], "positives": positives, "negatives": negatives}
     )

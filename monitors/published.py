@@ -7,9 +7,7 @@ import pandas as pd
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
-
-Series = tuple[str, str]
-"""A slice and one of its values."""
+from detmon.monitors.frames import Series
 
 
 def omitted_series(rows: pd.DataFrame, cap: int, firing: Collection[Series] = ()) -> set[Series]:

@@ -13,7 +13,7 @@ field, and `review` and `weight` where the labels give them.
 An optional column that a table lacks reads as missing in every row.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -30,6 +30,7 @@ NONE, NEGATIVE, POSITIVE, UNKNOWN = -1, 0, 1, 2
 
 MISSING_VALUE = "(none)"
 TEXT = pa.dictionary(pa.int32(), pa.string())
+_FEW, _FEW_TEXTS = 100, pa.dictionary(pa.int8(), pa.string())
 
 _KEY = [("key_high", pa.uint64()), ("key_low", pa.uint64()), ("time", pa.int64())]
 SCORES = pa.schema([*_KEY, ("detector", TEXT), ("score", pa.float64())])
@@ -41,12 +42,31 @@ def concat(tables: Iterable[pa.Table], schema: pa.Schema = SCORES) -> pa.Table:
     parts = [table for table in tables if table.num_rows]
     if not parts:
         return schema.empty_table()
-    return pa.concat_tables(parts, promote_options="default").combine_chunks()
+    table = pa.concat_tables(parts, promote_options="permissive")
+    try:
+        return table.combine_chunks()
+    except pa.ArrowInvalid:  # narrowed columns, whose values are too many together
+        return _with_text_as(table, lambda _: TEXT).combine_chunks()
+
+
+def narrowed(table: pa.Table) -> pa.Table:
+    """With one byte a row for each text column of few values. The table is in one chunk."""
+    return _with_text_as(
+        table, lambda column: _FEW_TEXTS if len(column.chunk(0).dictionary) <= _FEW else column.type
+    )
+
+
+def _with_text_as(table: pa.Table, type_for: Callable[[pa.ChunkedArray], pa.DataType]) -> pa.Table:
+    columns = [
+        column.cast(type_for(column), safe=False) if pa.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
 
 
 def numbers(table: pa.Table, name: str, missing: Any = NONE, dtype: Any = np.int8) -> NDArray[Any]:
     """A numeric column, with `missing` in its gaps. `dtype` serves if the table lacks the column."""
-    if name not in table.column_names:
+    if table.schema.get_field_index(name) < 0:
         return np.full(table.num_rows, missing, dtype)
     column = table[name]
     values: NDArray[Any] = (column.fill_null(missing) if column.null_count else column).to_numpy()

@@ -4,15 +4,16 @@ Labels are scarce, so keeping them all is cheap, and it is what makes AUC exact.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pyarrow as pa
 
-from detmon.monitors.arrays import compact, group_order
+from detmon.monitors.arrays import Falling, compact, falling_order, group_order
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.drift import BINS, bins_of
 from detmon.monitors.flags import decide, probabilities
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import NONE, POSITIVE, Bools, Floats, Ints, numbers
 from detmon.monitors.series import slices_of, values_of
@@ -42,6 +43,7 @@ _REVIEWS_OF_KIND = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 1,
 _COUNTS_OF_KIND = np.array(
     [[kind in kinds for kinds in _KINDS_COUNTED.values()] for kind in range(10)], np.int32
 )
+_ROWS_PER_PLACE = 16
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,13 @@ class Labelled:
     """Only for a detector declared to give probabilities, and NaN while it wasn't."""
 
     def _columns(self) -> dict[str, np.ndarray]:
-        return {name: column for name, column in vars(self).items() if column is not None}
+        return {
+            each.name: column for each in fields(self) if (column := getattr(self, each.name)) is not None
+        }
+
+    @cached_property
+    def falling(self) -> Falling:
+        return falling_order(self.score)
 
     def take(self, rows: Ints) -> "Labelled":
         return Labelled(**{name: column.take(rows) for name, column in self._columns().items()})
@@ -118,7 +126,8 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
     turned, flags = decide(history, rows)
     failed = np.isnan(raw)
     kinds = 3 * (flags + 1) + labels + 1
-    kinds[failed] = _FAILED
+    failures = np.flatnonzero(failed)
+    kinds[failures] = _FAILED
     first = int(times.min()) // grain
     offsets = times // grain - first
     present, cell = compact(offsets, int(offsets.max()) + 1)
@@ -146,23 +155,25 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
         codes, values = values_of(piece, rows)
         from_labels = piece is not None and plan.from_labels(piece)
         held = known if from_labels else slice(None)
-        places, place = compact(codes[held] * len(starts) + cell[held], len(values) * len(starts))
+        places, place = _places(codes[held], len(values), cell[held], len(starts))
+        counts = _crosstab(place, len(places), kinds[held], len(_COUNTS_OF_KIND))
+        occupied = np.flatnonzero(counts.any(axis=1))
         bins = {}
         for end, by_slice in {} if from_labels else edges.items():
             own, whole = by_slice.get(name, {}), by_slice[WHOLE][WHOLE]
             bin_of = bins_of(raw, codes, np.stack([own.get(value, whole) for value in values]))
-            bin_of[failed] = BINS
-            bins[end] = _crosstab(place, len(places), bin_of, BINS + 1)[:, :BINS]
+            bin_of[failures] = BINS
+            bins[end] = _crosstab(place, len(places), bin_of, BINS + 1)[occupied, :BINS]
         cells[name] = Cells(
             values,
-            places // len(starts),
-            starts.take(places % len(starts)),
-            _crosstab(place, len(places), kinds[held], len(_COUNTS_OF_KIND)) @ _COUNTS_OF_KIND,
+            places[occupied] // len(starts),
+            starts.take(places[occupied] % len(starts)),
+            counts[occupied] @ _COUNTS_OF_KIND,
             bins,
             codes.take(known).astype(np.int16),
             None
             if reviewed is None or from_labels
-            else _crosstab(place.take(reviewed), len(places), review_kinds, 4) @ _REVIEWS_OF_KIND,
+            else _crosstab(place.take(reviewed), len(places), review_kinds, 4)[occupied] @ _REVIEWS_OF_KIND,
         )
 
     label_times = numbers(rows, "label_time", NO_TIME, np.int64).take(known)
@@ -170,6 +181,14 @@ def tally(plan: Plan, detector: str, rows: pa.Table, edges: Mapping[int, Edges])
     scored = ~failed if failed.any() else slice(None)
     extremes = _extremes(cell[scored], len(starts), raw[scored])
     return Tally(int(starts[0]), int(starts[-1]) + grain, labelled, cells, delays, extremes)
+
+
+def _places(codes: Ints, values: int, cell: Ints, cells: int) -> tuple[Ints, Ints]:
+    """Pairs of a value and a cell, of which few hold no row, and each row's index among them."""
+    pairs = cell if values == 1 else codes * cells + cell
+    if values * cells * _ROWS_PER_PLACE <= len(cell):
+        return np.arange(values * cells), pairs
+    return compact(pairs, values * cells)
 
 
 def _extremes(places: Ints, place_count: int, scores: Floats) -> Floats:
@@ -180,5 +199,7 @@ def _extremes(places: Ints, place_count: int, scores: Floats) -> Floats:
 
 
 def _crosstab(places: Ints, place_count: int, kinds: Ints, kind_count: int) -> Ints:
-    counts = np.bincount(places * kind_count + kinds, minlength=place_count * kind_count)
+    pairs = places * kind_count
+    pairs += kinds
+    counts = np.bincount(pairs, minlength=place_count * kind_count)
     return counts.reshape(place_count, kind_count).astype(np.int32)

@@ -1,12 +1,12 @@
 """One slice's tallies laid end to end, so that any stretch of any value is a range of rows."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from detmon.monitors.arrays import group_order
 from detmon.monitors.drift import BINS
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import Floats, Ints
 from detmon.monitors.series import check_value_count
 from detmon.monitors.tally import COUNTS, Labelled, Tally
@@ -45,9 +45,10 @@ def between(sums: Floats, lo: Ints, hi: Ints) -> Floats:
 
 
 class Timeline:
-    def __init__(self, name: str, tallies: Sequence[Tally]) -> None:
-        self._tallies = sorted(tallies, key=lambda tally: tally.start)
-        self._parts = [tally.cells[name] for tally in self._tallies]
+    def __init__(self, name: str, tallies: Sequence[Tally], labelled: Labelled) -> None:
+        """The tallies are in time order, and `labelled` is theirs, end to end."""
+        self._labelled = labelled
+        self._parts = [tally.cells[name] for tally in tallies]
         self.values = sorted({value for part in self._parts for value in part.values})
         check_value_count(name, len(self.values))
         code_of = {value: code for code, value in enumerate(self.values)}
@@ -81,28 +82,34 @@ class Timeline:
     def label_sums(self, kinds: Ints, kind_count: int, terms: Floats) -> Floats:
         """Running sums over cells, by kind, of a term for each labelled score of `by_value`."""
         starts = np.arange(0, len(self.time) * kind_count, kind_count)
-        places = np.repeat(starts, np.diff(self.by_value[1])) + kinds
+        places = np.repeat(starts, np.diff(self.labelled_before)) + kinds
         return running_sums(np.bincount(places, terms, len(starts) * kind_count).reshape(-1, kind_count))
 
     @cached_property
     def weight_sums(self) -> list[Floats]:
         """Of the labels' own weights and of their squares, by `weights.kinds_of`."""
-        labelled = self.by_value[0]
+        labelled = self.by_value
         weights = np.ones(len(labelled.score)) if labelled.weight is None else labelled.weight
         return [self.label_sums(kinds_of(labelled), KINDS, terms) for terms in (weights, weights**2)]
 
     @cached_property
-    def in_time_order(self) -> tuple[Labelled, Ints]:
-        """Every labelled score, and its value."""
-        values = [
-            codes.take(part.labelled_value) for codes, part in zip(self._recode, self._parts, strict=True)
-        ]
-        return Labelled.concat([tally.labelled for tally in self._tallies]), np.concatenate(values)
+    def labelled_value(self) -> Ints:
+        """Of each labelled score, in time order."""
+        pairs = zip(self._recode, self._parts, strict=True)
+        return np.concatenate([codes.take(part.labelled_value) for codes, part in pairs])
 
     @cached_property
-    def by_value(self) -> tuple[Labelled, Ints]:
-        """The labelled scores by value and then time, and how many of them come before each cell."""
-        labelled, values = self.in_time_order
-        if len(self.values) > 1:
-            labelled = labelled.take(group_order(values, len(self.values)))
-        return labelled, self.count_sums[:, _CLASSES].sum(axis=1).astype(np.int64)
+    def value_order(self) -> Ints | slice:
+        """Puts the labelled scores in order of value and then time."""
+        return group_order(self.labelled_value, len(self.values)) if len(self.values) > 1 else slice(None)
+
+    @cached_property
+    def labelled_before(self) -> Ints:
+        """How many labelled scores come before each cell, in that order."""
+        before: Ints = self.count_sums[:, _CLASSES].sum(axis=1).astype(np.int64)
+        return before
+
+    @cached_property
+    def by_value(self) -> Labelled:
+        order = self.value_order
+        return self._labelled if isinstance(order, slice) else self._labelled.take(order)

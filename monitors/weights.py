@@ -6,13 +6,13 @@ and windows along their last.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from detmon.monitors.arrays import ratio
 from detmon.monitors.config.sources import Sampling
 from detmon.monitors.intervals import Z_95, Estimate, Mass, corrected_floor, plain_share, weighted_share
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import Bools, Floats, Ints
 from detmon.monitors.tally import Labelled
 

@@ -58,10 +58,13 @@ class Spans:
         """The first and last end that a span may hold."""
         return self.origin + number * self.length + 1, self.origin + (number + 1) * self.length
 
+    def holding(self, end: int) -> int:
+        return (end - 1 - self.origin) // self.length
+
     def touched(self, windows: Windows, start: int, end: int, last_end: int) -> range:
         """The spans with a window, or a step, that can hold a time in [start, end)."""
         reach = min(end - 1 + max(windows.largest, windows.step), last_end)
-        return range((start - self.origin) // self.length, (reach - 1 - self.origin) // self.length + 1)
+        return range(self.holding(start + 1), self.holding(reach) + 1)
 
 
 def span_length(windows: Windows) -> int:

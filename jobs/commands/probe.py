@@ -19,13 +19,13 @@ def probe(
     ] = False,
 ) -> None:
     """Send texts of known origin through detectors, and alert when their answers change."""
-    from detmon.jobs import terminal
+    from detmon.jobs import progress
     from detmon.jobs.probe.run import load_probe, run_probe
 
     config = load_probe(config_path)
     results: list[Result] = []
     try:
-        with terminal.progress_bar():
+        with progress.bar():
             result = run_probe(config, beam_arguments or (), results.append)
     except RunError:
         if results:  # a failed push leaves the results as true as ever

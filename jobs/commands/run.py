@@ -40,18 +40,19 @@ def run(
     rebuild: Rebuild = False,
 ) -> None:
     """Measure, judge and publish once. With `state` in the config, read only what is new."""
-    from detmon.jobs import progress, terminal
+    from detmon.jobs import progress
     from detmon.jobs.config_file import load_config
-    from detmon.jobs.outputs import publish
     from detmon.jobs.run import as_of_time, measure
 
     config = load_config(config_path)
     outcome = None
     try:
-        with terminal.progress_bar():
+        with progress.bar():
             outcome = measure(config, as_of_time(config, as_of), beam_arguments or (), rebuild=rebuild)
             progress.advance("writing")
-            publish(outcome)
+            from detmon.jobs import outputs, terminal  # not sooner, or reading would begin later
+
+            outputs.publish(outcome)
             if config.explain.max_episodes:
                 from detmon.jobs.explain.firing import explain_firing
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from detmon.jobs import progress, terminal
+from detmon.jobs import progress
 from detmon.jobs.config_file import load_config
 from detmon.jobs.demo.files import Demo, write_demo
 from detmon.jobs.demo.live import feeding, resume_demo
@@ -22,7 +22,7 @@ Options = Mapping[str, str | None]
 
 def play(folder: str, options: Options) -> None:
     publish = _checked(options)
-    with terminal.progress_bar():
+    with progress.bar():
         demo = write_demo(folder)
         outcome = run(_config(demo, publish), demo.as_of)
         progress.advance("writing")

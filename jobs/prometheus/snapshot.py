@@ -86,9 +86,15 @@ def changes(config: Config, detectors: Iterable[str]) -> Metric:
     )
 
 
-def _from_frame(family: names.Family, rows: pd.DataFrame, column: str) -> Metric:
-    keys = zip(*(rows[label].tolist() for label in family.labels), strict=True)
-    return family.of_rows(zip(keys, rows[column].astype(float).tolist(), strict=True))
+def _from_frame(families: Mapping[str, names.Family], rows: pd.DataFrame) -> dict[str, Metric]:
+    """Of these columns, whose families all have the same labels."""
+    labels = next(iter(families.values())).labels
+    keys = list(zip(*(rows[label].tolist() for label in labels), strict=True))
+    columns = rows[list(families)].to_numpy(float).T.tolist()
+    return {
+        name: family.of_rows(zip(keys, values, strict=True))
+        for (name, family), values in zip(families.items(), columns, strict=True)
+    }
 
 
 def _present(outcome: Outcome) -> list[Digest]:
@@ -110,13 +116,10 @@ def _detectors(outcome: Outcome) -> Iterator[Metric]:
         overview = digest.overview.rows
         recent.append(without(overview, omitted_series(overview, config.publish.max_slice_values, loud)))
     rows = pd.concat(windows)
-    whole = rows[rows["slice"] == WHOLE]
-    for column, family in names.COLUMN.items():
-        yield _from_frame(family, rows if column in names.SLICE_COLUMNS else whole, column)
+    sliced = _from_frame({column: names.COLUMN[column] for column in names.SLICE_COLUMNS}, rows)
+    yield from (_from_frame(names.COLUMN, rows[rows["slice"] == WHOLE]) | sliced).values()
     groups = pd.concat(recent)
-    groups = groups[groups["slice"] != WHOLE]
-    for column, family in names.RECENT.items():
-        yield _from_frame(family, groups, column)
+    yield from _from_frame(names.RECENT, groups[groups["slice"] != WHOLE]).values()
     yield names.OMITTED_VALUES.of(omissions)
     yield changes(config, (digest.detector for digest in digests))
     yield names.LABEL_DELAY.of_rows(

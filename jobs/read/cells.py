@@ -19,6 +19,7 @@ from detmon.monitors.records import Bools, Floats
 NULL_WORDS = frozenset({"", "nan", "-nan", "null", "none", "na", "n/a", "#n/a", "<na>", "\\n"})
 """How programs write a missing number."""
 
+_ROWS_FOR_A_BOUND = 512
 _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?$"
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,4})?|inf|infinity)", re.I)
 _GROUPED = {
@@ -89,6 +90,13 @@ def tidy(column: pa.Array) -> pa.Array:
     return text
 
 
+def least(text: pa.Array) -> str | None:
+    """The least value. Arrow compares text five times as fast as it finds its minimum."""
+    bound = pc.min(text[:_ROWS_FOR_A_BOUND])
+    found: str | None = pc.min(text.filter(pc.less_equal(text, bound)) if bound.is_valid else text).as_py()
+    return found
+
+
 class Words:
     """A column as codes into its tidied values, of which the last is empty and stands for null."""
 
@@ -114,13 +122,12 @@ class Words:
     def column(self) -> pa.Array:
         """As a dictionary with each value once, and null for empty."""
         values, codes = self.values[:-1], self.codes
-        distinct = [value for value in dict.fromkeys(values) if value]
+        distinct = sorted(set(values) - {""})  # tables whose dictionaries are equal join up fastest
         if distinct != values or codes.max(initial=0) == len(values):
             code_of = {value: code for code, value in enumerate(distinct)}
             codes = self.map(lambda value: code_of.get(value, -1), np.int32)
-            indices = pa.array(np.maximum(codes, 0), mask=codes < 0)
-        else:
-            indices = pa.array(codes)
+        missing = codes < 0
+        indices = pa.array(np.maximum(codes, 0), mask=missing) if missing.any() else pa.array(codes)
         return pa.DictionaryArray.from_arrays(indices, pa.array(distinct, pa.string()), safe=False)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detmon.jobs.read.cells import NULL_WORDS, Words, as_text, mask_of, text_bytes, tidy
+from detmon.jobs.read.cells import NULL_WORDS, Words, as_text, least, mask_of, text_bytes, tidy
 from detmon.jobs.read.moments import TimeRules, read_times, why_unread
 from detmon.jobs.read.nested import NESTED
 from detmon.jobs.read.plan import Plan, Use, meanings
@@ -92,9 +92,7 @@ def map_rows(
         ledger.fates[side, "filtered"] += filtered
     ledger.rejected[plan.name] = ledger.fates[side, "rejected"] = len(rejected)
     ledger.notices |= rows.notices
-    if rows.has(source.columns.id) and (
-        example := pc.min(ids if rows.kept.all() else ids.filter(rows.kept)).as_py()
-    ):
+    if rows.has(source.columns.id) and (example := least(ids if rows.kept.all() else ids.filter(rows.kept))):
         ledger.example_ids[side] = example
     ledger.fates, ledger.rejected = +ledger.fates, +ledger.rejected
     records = tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()

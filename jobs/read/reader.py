@@ -14,18 +14,28 @@ from detmon.monitors.config import Config
 from detmon.monitors.errors import InputError
 
 
+def raws_of(plan: Plan, piece: Piece) -> Iterator[Raw]:
+    if piece.more:
+        return read_bundle(plan, (piece.path, *piece.more))
+    return read_raw(plan, piece.path, piece.start, piece.end, piece.line)
+
+
 def read_piece(
-    config: Config, piece: Piece, *, keep: Sequence[str] = (), keep_ids: bool = False
+    config: Config,
+    piece: Piece,
+    *,
+    keep: Sequence[str] = (),
+    keep_ids: bool = False,
+    begun: Iterator[Raw] | None = None,
 ) -> Iterator[Parsed]:
-    """With `keep_ids` the records have the text column `id`, and for each of `keep`, `extra:NAME`."""
+    """With `keep_ids` the records have the text column `id`, and for each of `keep`, `extra:NAME`.
+
+    `begun` is what `raws_of` gave, if it was called ahead.
+    """
     plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids)
     waiting: dict[Hashable, list[Raw]] = {}
     rows = 0
-    if piece.more:
-        batches = read_bundle(plan, (piece.path, *piece.more))
-    else:
-        batches = read_raw(plan, piece.path, piece.start, piece.end, piece.line)
-    for raw in batches:
+    for raw in begun or raws_of(plan, piece):
         check_columns(plan, raw)
         if not raw.has_header and len(raw.places):
             add_missing_fields(plan, raw, at_start=piece.line <= 1)

@@ -8,12 +8,13 @@ from itertools import pairwise
 from detmon.jobs.report import wording
 from detmon.jobs.report.charts import Chart
 from detmon.jobs.report.profiles import profile_charts
-from detmon.jobs.report.tables import Line, Table, period_tables, records, slice_tables
+from detmon.jobs.report.tables import Line, Table, period_tables, slice_tables
 from detmon.jobs.report.trends import trend_charts
 from detmon.jobs.report.wording import Figure, Row
 from detmon.monitors.alerts.episodes import Episode
 from detmon.monitors.config.detectors import Entry
 from detmon.monitors.digest import Digest
+from detmon.monitors.frames import as_dicts
 from detmon.monitors.plan import Plan
 from detmon.monitors.times import NO_TIME
 
@@ -44,7 +45,7 @@ class Section:
 
 
 def whole_row(digest: Digest) -> Row:
-    return records(digest.overview.rows.iloc[:1])[0]
+    return as_dicts(digest.overview.rows.iloc[:1])[0]
 
 
 def section(plan: Plan, digest: Digest, episodes: Sequence[Episode], budget: Budget) -> Section:
@@ -111,7 +112,7 @@ def _claim(digest: Digest, entry: Entry) -> tuple[str, list[str]] | None:
     if profile.verdict is None:
         return None
     sentences = []
-    for row in records(profile.claims):
+    for row in as_dicts(profile.claims):
         claimed = "Recall of at least" if row["metric"] == "recall" else "FPR of at most"
         observed, low, high = (wording.percent(row[name]) for name in ("observed", "low", "high"))
         measured = "" if math.isnan(row["observed"]) else f", measured at {observed} ({low} to {high})"
@@ -135,6 +136,6 @@ def _band_tables(digest: Digest) -> list[Table]:
                 ),
             },
         )
-        for row in records(digest.overview.profile.bands.head(_MOST_BANDS))
+        for row in as_dicts(digest.overview.profile.bands.head(_MOST_BANDS))
     ]
     return [Table("By band", lines)] if lines else []

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from detmon.jobs.report import wording
 from detmon.jobs.report.privacy import large_enough
@@ -13,6 +12,7 @@ from detmon.jobs.report.wording import Figure, Row
 from detmon.monitors.catalogue import WHOLE
 from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
+from detmon.monitors.frames import as_dicts
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,6 @@ class Table:
         known = {name for line in self.lines for name, cell in line.cells.items() if cell != Figure()}
         known |= {"FPR", "FNR"} if known & {"FPR", "FNR"} else set()
         return [name for name in names if name in known]
-
-
-def records(rows: pd.DataFrame) -> list[Row]:
-    """Like `to_dict("records")`, at a tenth of its cost on a few wide rows."""
-    names = rows.columns.tolist()
-    return [dict(zip(names, row, strict=True)) for row in rows.to_numpy(object).tolist()]
 
 
 def cells(row: Row) -> dict[str, Figure]:
@@ -83,7 +77,7 @@ def slice_tables(
         chosen.sort(key=lambda index: (piece.bin_number(values[index]), index))
         lines = [
             Line(row["slice_value"], _slice_cells(row), (piece.name, row["slice_value"]) in firing)
-            for row in records(large.iloc[chosen])
+            for row in as_dicts(large.iloc[chosen])
             if row["positives"] or not row["shared_negatives"]
         ]
         notes = ["Each value's positives are held against all the negatives."] * (piece.negatives == "shared")
@@ -101,6 +95,6 @@ def period_tables(config: Config, digest: Digest, most: int) -> list[Table]:
     if not config.windows.periods:
         return []
     rows = digest.periods[(digest.periods["slice"] == WHOLE) & (digest.periods["window"] != "all")]
-    lines = [Line(row["window"], cells(row)) for row in records(rows.sort_values("window_start").tail(most))]
+    lines = [Line(row["window"], cells(row)) for row in as_dicts(rows.sort_values("window_start").tail(most))]
     note = "See summary.csv for earlier periods." if len(rows) > most else ""
     return [Table("By period", lines, note)] if lines else []

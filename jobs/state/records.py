@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from detmon.jobs.state.manifest import Manifest, Segment
 from detmon.jobs.state.tables import Tables, sorted_by_key
-from detmon.monitors.arrays import compact, group_order, ranges
+from detmon.monitors.arrays import compact, ranges, split_table
 from detmon.monitors.keys import Words
 from detmon.monitors.records import LABELS, SCORES, Ints, Side, concat, numbers
 from detmon.monitors.times import DAY, END_OF_TIME
@@ -27,10 +27,8 @@ def by_day(records: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         days = numbers(records, "time") // DAY
         first = int(days.min())
         present, group = compact(days - first, int(days.max()) - first + 1)
-        ordered, start = records.take(group_order(group, len(present))), 0
-        for day, size in zip(present.tolist(), np.bincount(group).tolist(), strict=True):
-            yield first + day, ordered.slice(start, size)
-            start += size
+        (parts,) = split_table(records, group, len(present))
+        yield from ((first + int(present[number]), part) for number, part in parts)
 
 
 def _moments(records: pa.Table) -> list[Ints]:

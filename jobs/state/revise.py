@@ -133,7 +133,8 @@ def _history(detector: DetectorWindows) -> tuple[History, bool]:
         if part.steps is not None:
             steps.append(detector.judged(part.steps) if part.frozen else part.steps)
     overview = detector.overview(fresh=False)
-    return History.of(detector.detector, windows, steps, detector.references, overview), is_cut_short
+    history = History.of(detector.plan, detector.detector, windows, steps, detector.references, overview)
+    return history, is_cut_short
 
 
 def _stamp_in(path: str) -> str | None:

@@ -4,7 +4,6 @@ import hashlib
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import pandas as pd
 
@@ -15,6 +14,7 @@ from detmon.jobs.state.store import Store
 from detmon.monitors import history
 from detmon.monitors.config import Config
 from detmon.monitors.config.windows import Period
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import concat
@@ -143,7 +143,7 @@ class DetectorWindows:
             for day, block in self._blocks.items()
         }
 
-    def _tallies(self, days: list[int]) -> list[Tally]:
+    def _traffic(self, days: list[int]) -> history.Traffic:
         def one(day: int) -> Tally:
             def make() -> Tally:
                 edges = edges_for(self.plan, self.references, day * DAY, (day + 1) * DAY)
@@ -152,7 +152,7 @@ class DetectorWindows:
 
             return self._cache.made(("tally", self.detector, day), self._day_stamps[day], make)
 
-        return [one(day) for day in days]
+        return history.Traffic(self.plan, self.detector, [one(day) for day in days], self.references)
 
     def open_spans(self) -> list[int]:
         windows, frozen_until = self.plan.config.windows, self._store.manifest.frozen_until
@@ -195,9 +195,7 @@ class DetectorWindows:
     def _rolling(self, first: int, last: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         # Measuring needs a tally even where no window holds a row.
         days = self.days_in(first - reach(self.plan.config), last) or [max(self._blocks)]
-        return history.measure_rolling(
-            self.plan, self.detector, self._tallies(days), self.references, first, last
-        )
+        return self._traffic(days).rolling(first, last)
 
     def open_periods(self) -> list[tuple[int, Period]]:
         return [
@@ -212,11 +210,7 @@ class DetectorWindows:
             period_key(period), [self._day_stamps[day] for day in days], self._references_stamp(until)
         )
         windows = self._cache.made(
-            ("period", self.detector, number),
-            inputs,
-            lambda: history.measure_period(
-                self.plan, self.detector, self._tallies(days), self.references, period.name
-            ),
+            ("period", self.detector, number), inputs, lambda: self._traffic(days).period(period.name)
         )
         return Part(f"period{number}", inputs, windows)
 
@@ -270,9 +264,7 @@ class DetectorWindows:
         inputs = stamp([self._day_stamps[day] for day in days], self._references_stamp(END_OF_TIME))
         found: tuple[str, str, history.Overview] | None = self._cache.get(key)
         if found is None or found[0] != self._settings or (fresh and found[1] != inputs):
-            made = history.measure_overview(
-                self.plan, self.detector, self._tallies(days), self.references, self.overview_start
-            )
+            made = self._traffic(days).overview(self.overview_start)
             self._cache.put(key, found := (self._settings, inputs, made))
         return found[2]
 

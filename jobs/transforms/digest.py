@@ -6,24 +6,27 @@ from typing import Any
 import apache_beam as beam
 
 from detmon.jobs import progress
-from detmon.jobs.parcels import unpack_value
+from detmon.jobs.parcels import Packer, unpack_value
 from detmon.jobs.transforms.measure import Measured, Part, references_of
 from detmon.jobs.transforms.stage import Stage
-from detmon.monitors.digest import Digest, History, digest
+from detmon.monitors.digest import History, digest
 from detmon.monitors.plan import Plan
 
 
-def _digest(group: tuple[str, Iterable[Part]], plan: Plan, series: Iterable[Any], references: Any) -> Digest:
+def _digest(
+    group: tuple[str, Iterable[Part]], packer: Packer, plan: Plan, series: Iterable[Any], references: Any
+) -> bytes:
     detector, parts = group[0], list(group[1])
     progress.advance("judging")
     history = History.of(
+        plan,
         detector,
         (unpack_value(part.windows) for part in parts if part.windows),
         (unpack_value(part.steps) for part in parts if part.steps),
         references_of(detector, references),
         next(unpack_value(part.overview) for part in parts if part.overview),
     )
-    return digest(plan, history, sum(series))
+    return packer.value(digest(plan, history, sum(series)))
 
 
 def _count_series(group: tuple[str, Iterable[Part]]) -> int:
@@ -31,16 +34,17 @@ def _count_series(group: tuple[str, Iterable[Part]]) -> int:
 
 
 class DigestDetectors(Stage):
-    """Applied to `Measured`, it gives a `Digest` per detector."""
+    """Applied to `Measured`, it gives a parcel of each detector's `Digest`."""
+
+    def __init__(self, packer: Packer) -> None:
+        super().__init__()
+        self._packer = packer
 
     def expand(self, measured: Measured) -> Any:
-        groups = (
-            measured.parts
-            | beam.Map(lambda part: (part.detector, part)).with_output_types(tuple[str, Any])
-            | beam.GroupByKey()
-        )
+        groups = measured.parts | beam.GroupByKey()
         return groups | "Digest" >> beam.Map(
             _digest,
+            self._packer,
             beam.pvalue.AsSingleton(measured.plan),
             beam.pvalue.AsIter(groups | beam.Map(_count_series)),
             beam.pvalue.AsMultiMap(measured.references),

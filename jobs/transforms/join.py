@@ -12,12 +12,15 @@ from detmon.jobs.transforms.read import Records
 from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
 from detmon.monitors.checks import check_rejected, check_slice_columns
 from detmon.monitors.config import Config
-from detmon.monitors.history import scores_by_day, split_by_block
+from detmon.monitors.history import census, shares_by_block
 from detmon.monitors.join import join
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import LABELS, SCORES, concat
 from detmon.monitors.series import most_series
+
+_SHARES = 8
+"""Small enough to fit in the memory that earlier buckets have left."""
 
 
 class Joined(NamedTuple):
@@ -44,13 +47,9 @@ class _JoinBucket(beam.DoFn):
             for wanted, schema in (("scores", SCORES), ("labels", LABELS))
         )
         rows, ledger = join(plan, scores, labels)
-        census: dict[str, dict[int, int]] = {}
-        for detector, start, block in split_by_block(
-            rows.drop_columns(["key_high", "key_low"]), self.layout.block
-        ):
-            yield (detector, start), self.layout.packer.table(block)
-            census.setdefault(detector, {}).update(scores_by_day(block))
-        yield beam.pvalue.TaggedOutput("census", (census, most_series(plan.config, rows)))
+        for share in shares_by_block(rows.drop_columns(["key_high", "key_low"]), self.layout.block, _SHARES):
+            yield from self.layout.packer.tables(share)
+        yield beam.pvalue.TaggedOutput("census", (census(rows), most_series(plan.config, rows)))
         yield beam.pvalue.TaggedOutput("ledgers", ledger)
         progress.advance("joining", 1 / self.layout.buckets)
 

@@ -7,7 +7,10 @@ from detmon.monitors.times import DAY
 
 _BYTES_PER_BUCKET = 12_000_000
 _MOST_BUCKETS = 4096
-_SMALL_INPUT = 100_000_000
+_BYTES_WORTH_DAILY_BLOCKS = 1_000_000_000
+_MOST_DAYS = 16
+_ROWS_PER_PARCEL = 4000
+_FEWEST_DEALT, _MOST_DEALT = 100_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,15 @@ class Layout:
     block: int = DAY
     """A detector's rows are tallied one block of time at a time."""
     packer: Packer = field(default_factory=Packer)
+    ahead: str | None = None
+    """The token of a `ReadAhead` that has begun on the input."""
+
+    @property
+    def rows_worth_dealing(self) -> int:
+        return min(max(self.buckets * _ROWS_PER_PARCEL, _FEWEST_DEALT), _MOST_DEALT)
 
     @staticmethod
     def for_input(size: int, scratch: str | None = None) -> "Layout":
         buckets = min(2 * (1 + size // (2 * _BYTES_PER_BUCKET)), _MOST_BUCKETS)
-        return Layout(buckets, 7 * DAY if size < _SMALL_INPUT else DAY, Packer(scratch))
+        days = min(max(_BYTES_WORTH_DAILY_BLOCKS // (size + 1), 1), _MOST_DAYS)
+        return Layout(buckets, days * DAY, Packer(scratch))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-import pandas as pd
 
 from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table, unpack_value
@@ -16,25 +15,26 @@ from detmon.jobs.transforms.read import ReadRecords
 from detmon.jobs.transforms.stage import Stage
 from detmon.monitors import history
 from detmon.monitors.config import Config
+from detmon.monitors.frames import Series, series_in
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import concat
 from detmon.monitors.reference import Reference, build_reference, edges_for
 from detmon.monitors.series import check_detector_count
-from detmon.monitors.tally import Tally, tally
+from detmon.monitors.tally import tally
 from detmon.monitors.times import DAY, END_OF_TIME, NO_TIME
 from detmon.monitors.windows import Spans
 
 Block = tuple[tuple[str, int], bytes]
 Task = tuple[str, str, int]
-"""A detector, a kind of work, and a number: of a span, of a named period, or the overview's start."""
+"""A detector, a kind of work, and the number of a span or of a named period."""
 
 
 class Measured(NamedTuple):
     """What measuring gives: PCollections."""
 
     parts: Any
-    """`Part`s."""
+    """(detector, Part)."""
     references: Any
     """(detector, parcel of a Reference)."""
     plan: Any
@@ -46,21 +46,27 @@ class Measured(NamedTuple):
 class Part(NamedTuple):
     """Some of a detector's results. Each field but the first two is a parcel, or None."""
 
-    detector: str
     name: str
+    series: frozenset[Series]
     windows: bytes | None = None
     steps: bytes | None = None
     overview: bytes | None = None
-    series: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True)
 class _Calendar:
     plan: Plan
     periods: dict[str, list[tuple[int, int]]]
-    overview_starts: dict[str, int]
+    newest_days: dict[str, int]
     spans: dict[str, Spans]
     scores: int
+
+    def newest_span(self, detector: str) -> int:
+        """Its task also makes the overview, which needs many of the same tallies."""
+        return self.spans[detector].holding(self.newest_days[detector] * DAY + 1)
+
+    def overview_start(self, detector: str) -> int:
+        return history.overview_start(self.plan, self.newest_days[detector])
 
 
 def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], int]]) -> _Calendar:
@@ -74,10 +80,7 @@ def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], in
     return _Calendar(
         plan,
         {detector: reference_periods(plan.config, detector, counts) for detector, counts in days.items()},
-        {
-            detector: history.overview_start(plan, max(counts, default=NO_TIME // DAY))
-            for detector, counts in days.items()
-        },
+        {detector: max(counts, default=NO_TIME // DAY) for detector, counts in days.items()},
         {
             detector: Spans.for_traffic(plan.config.windows, counts, series)
             for detector, counts in days.items()
@@ -133,48 +136,35 @@ class _Tally(_WithReferences):
         tallied = tally(plan, detector, rows, edges)
         parcel = self.layout.packer.value(tallied)
         spans = calendar.spans[detector].touched(windows, tallied.start, tallied.end, plan.last_end)
-        for span in spans if windows.rolling else ():
+        overview = [calendar.newest_span(detector)] if tallied.end > calendar.overview_start(detector) else []
+        for span in sorted({*(spans if windows.rolling else ()), *overview}):
             yield (detector, "span", span), parcel
         for number, period in enumerate(windows.periods):
             if period.start < tallied.end and tallied.start < period.end:
                 yield (detector, "period", number), parcel
-        if tallied.end > calendar.overview_starts[detector]:
-            yield (detector, "overview", 0), parcel
         progress.advance("measuring", 0.3 * rows.num_rows / max(calendar.scores, rows.num_rows))
 
 
 class _Measure(_WithReferences):
     def process(
         self, task: tuple[Task, Iterable[bytes]], calendar: _Calendar, references: Any
-    ) -> Iterator[Part]:
+    ) -> Iterator[tuple[str, Part]]:
         (detector, kind, number), parcels = task
         plan, pack = calendar.plan, self.layout.packer.value
-        tallies: list[Tally] = [unpack_value(parcel) for parcel in parcels]
-        inputs = plan, detector, tallies, self.references(detector, references)
-        if kind == "span":
-            windows, steps = history.measure_rolling(*inputs, *calendar.spans[detector].ends(number))
-            part = Part(detector, f"span{number}", pack(windows), pack(steps))
-        elif kind == "period":
-            windows = history.measure_period(*inputs, plan.config.windows.periods[number].name)
-            part = Part(detector, f"period{number}", pack(windows))
-        else:
-            overview = history.measure_overview(*inputs, calendar.overview_starts[detector])
-            windows = overview.rows
-            part = Part(
-                detector,
-                "all",
-                pack(windows) if "all" in plan.config.windows.sizes else None,
-                None,
-                pack(overview),
-            )
-        yield part._replace(series=_series_in(windows))
+        sizes, tallies = plan.config.windows, [unpack_value(parcel) for parcel in parcels]
+        traffic = history.Traffic(plan, detector, tallies, self.references(detector, references))
+        if kind == "period":
+            windows = traffic.period(sizes.periods[number].name)
+            yield detector, Part(f"period{number}", series_in(windows), pack(windows))
+        if kind == "span" and sizes.rolling:
+            windows, steps = traffic.rolling(*calendar.spans[detector].ends(number))
+            yield detector, Part(f"span{number}", series_in(windows), pack(windows), pack(steps))
+        if kind == "span" and number == calendar.newest_span(detector):
+            overview = traffic.overview(calendar.overview_start(detector))
+            everything = pack(overview.rows) if "all" in sizes.sizes else None
+            yield detector, Part("all", series_in(overview.rows), everything, overview=pack(overview))
         scores = sum(tallied.scored for tallied in tallies)
-        progress.advance("measuring", 0.25 * scores / max(calendar.scores, 1))
-
-
-def _series_in(windows: pd.DataFrame) -> frozenset[tuple[str, str]]:
-    names = windows[["slice", "slice_value"]].drop_duplicates()
-    return frozenset(names.itertuples(index=False, name=None))
+        progress.advance("measuring", 0.5 * scores / max(calendar.scores, 1))
 
 
 class MeasureWindows(Stage):
@@ -217,6 +207,7 @@ class MeasureWindows(Stage):
             | "ByBlock" >> beam.GroupByKey().with_input_types(Block)
             | "Tally" >> beam.ParDo(_Tally(layout), calendar, by_detector)
             | "ByTask" >> beam.GroupByKey()
-            | "Measure" >> beam.ParDo(_Measure(layout), calendar, by_detector)
+            | "Measure"
+            >> beam.ParDo(_Measure(layout), calendar, by_detector).with_output_types(tuple[str, Any])
         )
         return Measured(parts, references, joined.plan, joined.ledgers, rejected)

@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -11,16 +12,22 @@ import pyarrow as pa
 
 from detmon.jobs import progress
 from detmon.jobs.read import Parsed, Piece, list_pieces, parse_table, read_piece
+from detmon.jobs.read.ahead import begun
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
-from detmon.monitors.arrays import group_order
+from detmon.monitors.arrays import split_table
 from detmon.monitors.config import Config
 from detmon.monitors.ledger import Ledger, source_name
-from detmon.monitors.records import SCORES, Side, concat, numbers
+from detmon.monitors.records import SCORES, Ints, Side, concat, narrowed, numbers
 from detmon.monitors.series import check_limits
 from detmon.monitors.times import NO_TIME
 
-_ROWS_WORTH_DEALING = 100_000
+_SHARES = 4
+_BYTES_WORTH_A_TASK = 4_000_000
+_MOST_TASKS = 128
+
+_Task = tuple[list[tuple[int, Any]], float]
+"""Some numbered pieces, and their share of the input."""
 
 
 class Records(NamedTuple):
@@ -33,9 +40,9 @@ class Records(NamedTuple):
     ledgers: Any
 
 
-def list_inputs(config: Config) -> list[Any]:
+def list_inputs(config: Config, pieces: list[Piece] | None = None) -> list[Any]:
     """Every piece of a file, and every range of a topic, that a full run reads."""
-    inputs: list[Any] = list(list_pieces(config))
+    inputs: list[Any] = list(list_pieces(config) if pieces is None else pieces)
     if any(source.kafka for source in (*config.scores, *config.labels)):
         from detmon.jobs.kafka import list_ranges
 
@@ -43,9 +50,9 @@ def list_inputs(config: Config) -> list[Any]:
     return inputs
 
 
-def read_input(config: Config, piece: Any, **options: Any) -> Iterator[Parsed]:
+def read_input(config: Config, piece: Any, ahead: str | None = None, **options: Any) -> Iterator[Parsed]:
     if isinstance(piece, Piece):
-        return read_piece(config, piece, **options)
+        return read_piece(config, piece, begun=begun(ahead, piece), **options)
     from detmon.jobs.kafka import read_range
 
     return read_range(config, piece, **options)
@@ -70,15 +77,16 @@ def rejected_lines(rows: Sequence[dict[str, Any]]) -> bytes:
     return "".join(json.dumps(row, default=str) + "\n" for row in rows).encode()
 
 
+def _buckets_of(table: pa.Table, count: int) -> Ints:
+    buckets = numbers(table, "key_high") >> np.uint64(32)
+    buckets *= np.uint64(count)
+    buckets >>= np.uint64(32)
+    signed: Ints = buckets.view(np.int64)
+    return signed
+
+
 def split_by_bucket(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
-    buckets = ((numbers(table, "key_high") >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).view(
-        np.int64
-    )
-    ordered, start = table.take(group_order(buckets, count)), 0
-    for bucket, size in enumerate(np.bincount(buckets).tolist()):
-        if size:
-            yield bucket, ordered.slice(start, size)
-        start += size
+    return chain.from_iterable(split_table(table, _buckets_of(table, count), count))
 
 
 class _Deal(beam.DoFn):
@@ -98,7 +106,7 @@ class _Deal(beam.DoFn):
                 yield beam.pvalue.TaggedOutput("rejected", (name, rejected_lines(parsed.rejected)))
             waiting[parsed.side].append(parsed.records)
             rows[parsed.side] += parsed.records.num_rows
-            if rows[parsed.side] >= _ROWS_WORTH_DEALING:
+            if rows[parsed.side] >= self.layout.rows_worth_dealing:
                 yield from self._parcels(parsed.side, waiting[parsed.side])
                 waiting[parsed.side], rows[parsed.side] = [], 0
         for side, tables in waiting.items():
@@ -106,32 +114,42 @@ class _Deal(beam.DoFn):
         yield beam.pvalue.TaggedOutput("ledgers", Ledger.total(ledgers))
 
     def _parcels(self, side: Side, tables: list[pa.Table]) -> Iterator[tuple[int, tuple[str, bytes]]]:
-        for bucket, table in split_by_bucket(concat(tables, SCORES), self.layout.buckets):
-            yield bucket, (side, self.layout.packer.table(table))
+        if not any(table.num_rows for table in tables):
+            return
+        table, count = narrowed(concat(tables, SCORES)), self.layout.buckets
+        # In shares, so that the join can reuse the first buckets' memory before it has come to the last.
+        for share in split_table(table, _buckets_of(table, count), count, _SHARES):
+            for bucket, parcel in self.layout.packer.tables(share):
+                yield bucket, (side, parcel)
 
 
 class _ReadPieces(_Deal):
-    def process(self, task: tuple[list[tuple[int, Any]], float]) -> Iterator[Any]:
-        pieces, share = task
-        yield from self.deal(
-            (f"{number:09}-{index:06}", parsed)
-            for number, piece in pieces
-            for index, parsed in enumerate(read_input(self.config, piece))
-        )
-        progress.advance("reading", share)
+    def process(self, group: tuple[int, Iterable[Any]]) -> Iterator[Any]:
+        for pieces, share in group[1]:
+            yield from self.deal(
+                (f"{number:09}-{index:06}", parsed)
+                for number, piece in pieces
+                for index, parsed in enumerate(read_input(self.config, piece, self.layout.ahead))
+            )
+            progress.advance("reading", share)
 
 
-def _tasks(pieces: list[Any], size: int) -> list[tuple[list[tuple[int, Any]], float]]:
-    """Runs of pieces that come to about `size` bytes, each with its share of the whole."""
+def _tasks(pieces: list[Any]) -> list[_Task]:
+    """Runs of pieces that are worth a task."""
     total = sum(piece.size + 1 for piece in pieces)
+    size = min(max(_BYTES_WORTH_A_TASK, total / _MOST_TASKS), total / 4)
     tasks, run, filled = [], [], 0
     for number, piece in enumerate(pieces):
         run.append((number, piece))
         filled += piece.size + 1
-        if filled >= min(size, total / 4) or number == len(pieces) - 1:
+        if filled >= size or number == len(pieces) - 1:
             tasks.append((run, filled / total))
             run, filled = [], 0
     return tasks
+
+
+def _numbered_tasks(_: object, pieces: list[Any]) -> Iterable[tuple[int, Any]]:
+    return enumerate(_tasks(pieces))
 
 
 def _outputs(elements: Any, deal: _Deal) -> Records:
@@ -153,13 +171,12 @@ class ReadRecords(Stage):
         self._deal = _ReadPieces(config, microseconds(config, as_of), layout or Layout())
 
     def expand(self, pipeline: Any) -> Records:
-        tasks = list(enumerate(_tasks(self._inputs, 4_000_000)))
         # Numbered keys spread evenly over workers, where Reshuffle's random ones would not.
         spread = (
             pipeline
-            | beam.Create(tasks, reshuffle=False).with_output_types(tuple[int, Any])
+            | beam.Impulse()
+            | "Tasks" >> beam.FlatMap(_numbered_tasks, self._inputs).with_output_types(tuple[int, Any])
             | beam.GroupByKey()
-            | beam.FlatMap(lambda group: group[1]).with_output_types(Any)
         )
         return _outputs(spread, self._deal)
 

@@ -12,8 +12,9 @@ from detmon.jobs.transforms.measure import Measured, Part
 from detmon.jobs.transforms.stage import Stage
 
 
-def _tables(part: Part) -> Iterator[pa.Table]:
-    if part.windows is not None and len(windows := unpack_value(part.windows)):
+def _tables(element: tuple[str, Part]) -> Iterator[pa.Table]:
+    parcel = element[1].windows
+    if parcel is not None and len(windows := unpack_value(parcel)):
         yield metric_files.to_table(windows)
 
 
@@ -24,9 +25,10 @@ class MetricTables(Stage):
         return measured.parts | beam.FlatMap(_tables)
 
 
-def _write(part: Part, folder: str) -> Iterator[str]:
-    for table in _tables(part):
-        path = storage.join(folder, metric_files.file_name(part.detector, part.name))
+def _write(element: tuple[str, Part], folder: str) -> Iterator[str]:
+    detector, part = element
+    for table in _tables(element):
+        path = storage.join(folder, metric_files.file_name(detector, part.name))
         metric_files.write(path, table)
         yield path
 

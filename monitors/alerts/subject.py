@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from detmon.monitors.alerts.tracks import WHOLE_CODE, Columns, SeriesCodes, Stre
 from detmon.monitors.config.alerts import Rule
 from detmon.monitors.config.sources import Sampling
 from detmon.monitors.drift import BIN_COLUMNS
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.periods import OWN_FILES
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import Bools, Floats, Ints
@@ -22,6 +22,25 @@ from detmon.monitors.series import slices_of
 from detmon.monitors.times import NO_TIME
 
 _NEARLY_ALL = 0.9
+_CLASSES = ("tp", "fp", "tn", "fn", "positives", "negatives")
+JUDGED_COLUMNS = frozenset(
+    {
+        *(
+            "slice",
+            "slice_value",
+            "window",
+            "window_start",
+            "window_end",
+            "reference_end",
+            "shared_negatives",
+        ),
+        *("scored", "failed", "decided", "flagged", "labelled", *BIN_COLUMNS),
+        *(prefix + name for prefix in ("", "w_", "ww_") for name in _CLASSES),
+        *(name + suffix for name in ("auc", "auc_by_flag") for suffix in ("", "_se", "_size")),
+        *(f"prevalence_estimate{suffix}" for suffix in ("", "_se", "_reference_se")),
+    }
+)
+"""All that any rule reads of windows and steps."""
 
 
 def _design(sampling: Sampling, whole: Track) -> Design:
@@ -49,7 +68,7 @@ class Subject:
         sizes, codes = plan.config.windows, SeriesCodes()
         columns, of_windows = Columns(windows), codes.of(windows)
         self.series_count = len(codes)
-        window, names = pd.factorize(windows["window"])
+        window, names = pd.factorize(windows["window"], sort=True)
         self.windows = {
             name: Track(columns, np.flatnonzero(window == n), of_windows, sizes.rolling.get(name), sizes.step)
             for n, name in enumerate(names)

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from detmon.monitors.arrays import run_starts
 from detmon.monitors.catalogue import WHOLE
+from detmon.monitors.frames import Series, series_runs
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import Bools, Floats, Ints
 
-Series = tuple[str, str]
-"""A slice and one of its values."""
 WHOLE_CODE = 0
 
 
@@ -28,17 +26,16 @@ class Columns(dict[str, np.ndarray]):
 
 
 class SeriesCodes(dict[Series, int]):
-    """Numbers a detector's series as they are met, the whole detector first."""
+    """Numbers a detector's series: the whole detector, and then each frame's new ones by name."""
 
     def __init__(self) -> None:
         super().__init__({(WHOLE, WHOLE): WHOLE_CODE})
 
     def of(self, frame: pd.DataFrame) -> Ints:
-        keys = [frame[name] for name in ("slice", "slice_value")]
-        starts = run_starts(*(pd.factorize(key)[0] for key in keys))
-        heads = zip(*(key.array.take(np.flatnonzero(starts)).to_numpy() for key in keys), strict=True)
-        codes = np.array([self.setdefault(series, len(self)) for series in heads], np.int64)
-        return codes.take(np.cumsum(starts) - 1)
+        heads, runs = series_runs(frame)
+        for series in sorted(set(heads)):
+            self.setdefault(series, len(self))
+        return np.array([self[series] for series in heads], np.int64).take(runs)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from detmon.monitors.alerts.subject import Subject
 from detmon.monitors.alerts.tracks import WHOLE_CODE, Stretches, Track
 from detmon.monitors.arrays import ranges, run_starts
 from detmon.monitors.config.alerts import Rule
+from detmon.monitors.lazy import cached_property
 from detmon.monitors.records import Bools, Floats, Ints
 from detmon.monitors.times import END_OF_TIME
 

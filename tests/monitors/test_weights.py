@@ -5,7 +5,7 @@ from sklearn import metrics
 from support.measuring import plan_of, repeated, row_of, table
 
 from detmon.monitors.catalogue import COLUMNS
-from detmon.monitors.history import measure_rolling
+from detmon.monitors.history import Traffic
 from detmon.monitors.tally import tally
 from detmon.monitors.times import HOUR
 
@@ -58,7 +58,7 @@ def test_weighted_windows_match_scikit_learn(sampling, kind):
         windows={"sizes": ["2h"]},
     )
     tallies = [tally(plan, "d", table(**part), {}) for _, part in rows.groupby(rows["time"] // HOUR)]
-    windows, _ = measure_rolling(plan, "d", tallies, [], 2 * HOUR, 3 * HOUR)
+    windows, _ = Traffic(plan, "d", tallies, []).rolling(2 * HOUR, 3 * HOUR)
     assert len(windows) == 6
     for window in windows[windows["slice_value"] != "b"].to_dict("records"):
         held = rows[rows["time"] >= window["window_start"]]

@@ -65,17 +65,13 @@ def history_of(plan, frame):
     periods = reference_periods(plan.config, "d", days)
     references = [found for period in periods if (found := build_reference(plan, "d", period, rows))]
     first = int(frame["time"].min())
-    inputs = plan, "d", [tally(plan, "d", rows, edges_for(plan, references, first, plan.as_of))], references
-    sizes = plan.config.windows
-    windows, steps = (
-        zip(history.measure_rolling(*inputs, first, plan.last_end)) if sizes.rolling else ((), ())
-    )
+    tallied = tally(plan, "d", rows, edges_for(plan, references, first, plan.as_of))
+    traffic, sizes = history.Traffic(plan, "d", [tallied], references), plan.config.windows
+    windows, steps = zip(traffic.rolling(first, plan.last_end)) if sizes.rolling else ((), ())
     named = [*{"all"}.intersection(sizes.sizes), *(period.name for period in sizes.periods)]
-    windows = [*windows, *(history.measure_period(*inputs, name) for name in named)]
-    overview = history.measure_overview(
-        *inputs, history.overview_start(plan, max(days, default=NO_TIME // DAY))
-    )
-    return History.of("d", windows, steps, references, overview)
+    windows = [*windows, *map(traffic.period, named)]
+    overview = traffic.overview(history.overview_start(plan, max(days, default=NO_TIME // DAY)))
+    return History.of(plan, "d", windows, steps, references, overview)
 
 
 def judged(parts, rules=None, as_of=None, ledger=None, **keys):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from detmon.monitors.config import Config
-from detmon.monitors.history import measure_overview, overview_start
+from detmon.monitors.history import Traffic, overview_start
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import text_column
 from detmon.monitors.reference import build_reference
@@ -46,7 +46,7 @@ def measured(plan, rows, reference_rows=None):
     if reference_rows is not None:
         references.append(build_reference(plan, "d", (NO_TIME, NO_TIME), reference_rows))
     tallied = tally(plan, "d", rows, {reference.end: reference.edges for reference in references})
-    return measure_overview(plan, "d", [tallied], references, overview_start(plan, 0)), references
+    return Traffic(plan, "d", [tallied], references).overview(overview_start(plan, 0)), references
 
 
 def overview(plan, rows, reference_rows=None):
