@@ -24,6 +24,16 @@ def run_starts(*columns: NDArray[Any]) -> Bools:
     return starts
 
 
+def in_shared_runs(column: NDArray[Any]) -> Bools:
+    """Whether each row equals a neighbour.
+
+    >>> in_shared_runs(np.array([1, 1, 2])).tolist()
+    [True, True, False]
+    """
+    starts = run_starts(column)
+    return ~(starts & np.roll(starts, -1))
+
+
 def group_order(codes: Ints, count: int) -> Ints:
     """The stable order of codes below `count`. NumPy sorts 16 bits or fewer in linear time."""
     return np.argsort(codes.astype(np.min_scalar_type(count), copy=False), kind="stable")
@@ -61,6 +71,20 @@ def order_by_prefix(keys: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]
     return order.view(np.int64), keys
 
 
+def rising_order(keys: NDArray[np.uint64]) -> Ints:
+    """As a stable argsort gives it, in a fifth of the time.
+
+    >>> rising_order(np.array([2**63, 1, 0, 1], np.uint64)).tolist()
+    [2, 1, 3, 0]
+    """
+    order, prefixes = order_by_prefix(keys.copy())
+    alike = np.flatnonzero(~run_starts(prefixes))
+    if (keys.take(order.take(alike)) < keys.take(order.take(alike - 1))).any():
+        rows = np.flatnonzero(in_shared_runs(prefixes))
+        order[rows] = order[rows[np.argsort(keys[order[rows]], kind="stable")]]
+    return order
+
+
 class Falling(NamedTuple):
     """The order of some scores from the highest down, and the scores in that order."""
 
@@ -77,14 +101,8 @@ def falling_order(scores: Floats) -> Falling:
     keys = ~bits >> 63  # the bits of a float, with a positive one's turned over, rise as it falls
     keys &= 2**63 - 1
     keys ^= bits
-    order, prefixes = order_by_prefix(keys.view(np.uint64))
-    ordered = scores.take(order)
-    if (ordered[1:] > ordered[:-1]).any():  # scores that differ only in their last bits
-        tied = ~run_starts(prefixes)
-        rows = np.flatnonzero(tied | np.roll(tied, -1))
-        mended = rows[np.argsort(-ordered[rows], kind="stable")]
-        order[rows], ordered[rows] = order[mended], ordered[mended]
-    return Falling(order, ordered)
+    order = rising_order(keys.view(np.uint64))
+    return Falling(order, scores.take(order))
 
 
 def compact(codes: Ints, count: int) -> tuple[Ints, Ints]:

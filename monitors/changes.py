@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detmon.monitors.arrays import run_starts
+from detmon.monitors.arrays import in_shared_runs, rising_order, run_starts
 from detmon.monitors.join import join
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
-from detmon.monitors.records import LABELS, SCORES, Bools, concat, numbers
+from detmon.monitors.records import LABELS, SCORES, Bools, Ints, concat, numbers
 
 _ROW = "row"
 
@@ -76,21 +76,28 @@ def _differ(was: pa.Table, now: pa.Table) -> Bools:
 
 
 def holding(changes: pa.Table) -> Bools:
-    """Which of one detector's changes no other overrides. It is quickest on runs sorted by key."""
+    """Which of one detector's changes no other overrides."""
     holds = np.ones(changes.num_rows, bool)
     high = numbers(changes, "key_high")
-    order = np.argsort(high, kind="stable")
-    first = run_starts(high.take(order))
-    rows = order[~(first & np.append(first[1:], True))] if len(order) else order
-    if len(rows):
-        some = changes.take(rows)
-        identity = [numbers(some, name) for name in ("key_high", "key_low", "time")]
-        identity.append(np.isnan(numbers(some, "score")))
-        precedence = [rows]
-        if "version" in some.column_names:
-            # A duplicate may share its identity with the score that counts, which then has the same version.
-            precedence += [~numbers(some, "removed", False, bool), numbers(some, "version", 0, np.int64)]
-        ranked = np.lexsort([*precedence, *identity[::-1]])
-        overridden = ~run_starts(*(column[ranked] for column in identity))[1:]
-        holds[rows[ranked[:-1][overridden]]] = False
+    order = rising_order(high)
+    rows = order[np.flatnonzero(in_shared_runs(high.take(order)))]
+    identity = [numbers(changes, name).take(rows) for name in ("key_high", "key_low", "time")]
+    identity.append(np.isnan(numbers(changes, "score").take(rows)))
+    if "version" in changes.column_names:
+        # A duplicate may share its identity with the score that counts, which then has the same version.
+        versions, removed = numbers(changes, "version", 0, np.int64), numbers(changes, "removed", False, bool)
+        ranked: Ints = np.lexsort([~removed[rows], versions[rows], *identity[::-1]])
+    else:
+        ranked = _by_identity(identity)
+    overridden = ~run_starts(*(column.take(ranked) for column in identity))[1:]
+    holds[rows[ranked[:-1][overridden]]] = False
     return holds
+
+
+def _by_identity(identity: list[np.ndarray]) -> Ints:
+    """The stable order of rows that are sorted by their first column. Few keys have several identities."""
+    ranked, keys = np.arange(len(identity[0])), run_starts(identity[0])
+    key = np.cumsum(keys)
+    mixed = np.flatnonzero(np.isin(key, key[run_starts(*identity) & ~keys]))
+    ranked[mixed] = mixed[np.lexsort([column[mixed] for column in identity[::-1]])]
+    return ranked

@@ -1,6 +1,6 @@
 """What is kept of a detector once its windows are written: small, and enough for everything published."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +21,7 @@ from detmon.monitors.windows import check_row_count
 LABEL_AGES = {"0d": 0, "1d": DAY, "3d": 3 * DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 MAX_CURVE_POINTS = 1000
 MAX_ROWS_PER_DETECTOR = 5_000_000
+_ROWS_WORTH_A_FRAME = 10_000
 SORT_KEY = ["window", "slice", "slice_value", "window_end"]
 
 
@@ -47,9 +48,9 @@ class History:
         references: Sequence[Reference],
         overview: Overview,
     ) -> "History":
-        """From parts in any order, of which only one at a time need be in memory."""
+        """From parts in any order, of which few need be in memory at once. `steps` are asked for last."""
         judged, shown, rows = [], [], 0
-        for frame in filter(len, windows):
+        for frame in _gathered(windows):
             check_row_count(rows := rows + len(frame), MAX_ROWS_PER_DETECTOR)
             judged.append(frame.take(np.flatnonzero([name in JUDGED_COLUMNS for name in frame]), axis=1))
             shown.append(frame[_may_be_shown(plan, frame)])
@@ -62,6 +63,18 @@ class History:
             references,
             overview,
         )
+
+
+def _gathered(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Small parts as one, since each frame has a fixed cost."""
+    waiting: list[pd.DataFrame] = []
+    for part in filter(len, parts):
+        waiting.append(part)
+        if sum(map(len, waiting)) >= _ROWS_WORTH_A_FRAME:
+            yield _joined(waiting, part)
+            waiting = []
+    if waiting:
+        yield _joined(waiting, waiting[0])
 
 
 def _may_be_shown(plan: Plan, frame: pd.DataFrame) -> Bools:

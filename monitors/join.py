@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from detmon.monitors.arrays import order_by_prefix, run_starts
+from detmon.monitors.arrays import in_shared_runs, order_by_prefix, run_starts
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import NONE, UNKNOWN, Bools, Ints, Side, numbers, text_column, texts
@@ -183,8 +183,7 @@ class _Matcher:
         """One label per id and time, in that order, with NONE for a value where they disagree."""
         rows = np.sort(self.label_ids[rows] << 32 | rows) & 0xFFFF_FFFF  # by id, quicker than an argsort
         times, values = numbers(self.labels, "time"), numbers(self.labels, "label")
-        first = run_starts(self.label_ids[rows])
-        shared = ~(first & np.append(first[1:], True))
+        shared = in_shared_runs(self.label_ids[rows])
         if not shared.any():
             return rows, values[rows]
         some = rows[shared]

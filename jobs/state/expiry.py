@@ -11,7 +11,7 @@ from detmon.jobs.state.manifest import Frozen, Manifest
 from detmon.jobs.state.revise import detectors_of
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.tables import Tables
-from detmon.jobs.state.windows import DetectorWindows, Part, period_key, reach
+from detmon.jobs.state.windows import DetectorWindows, Frames, period_key, reach
 from detmon.monitors.config import Config
 from detmon.monitors.periods import MIN_SCORES_ON_FIRST_DAY
 from detmon.monitors.plan import Plan
@@ -58,13 +58,13 @@ def _expire_rows(plan: Plan, store: Store, cache: Cache, final_before: int) -> b
     for detector in detectors:
         for number in detector.open_spans():
             if (number + 1) * length <= until:
-                if len((part := detector.span(number)).windows):
-                    detector.stored.spans[number] = _frozen(store.tables, part)
+                if len((frames := detector.span(number).load())[0]):
+                    detector.stored.spans[number] = _frozen(store.tables, frames)
                 cache.forget(("span", detector.detector, number))
         for number, period in detector.open_periods():
             if period.end <= until:
                 detector.stored.periods[period_key(period)] = _frozen(
-                    store.tables, detector.period(number, period)
+                    store.tables, detector.period(number, period).load()
                 )
     for detector, day in old:
         detector.stored.expired[day] = detector.stored.blocks.pop(day).scores
@@ -88,10 +88,10 @@ def _unneeded(detector: DetectorWindows, until: int) -> list[int]:
     ]
 
 
-def _frozen(tables: Tables, part: Part) -> Frozen:
+def _frozen(tables: Tables, frames: Frames) -> Frozen:
     windows, steps = (
         None if frame is None else pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-        for frame in (part.windows, part.steps)
+        for frame in frames
     )
     return Frozen(
         tables.write(windows, compressed=True),

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import apache_beam as beam
@@ -18,7 +19,7 @@ from detmon.jobs.state.manifest import Block, Detector, Manifest
 from detmon.jobs.state.records import SCHEMAS, SIDES, SOURCE
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.tables import Tables, writing
-from detmon.monitors.arrays import run_starts
+from detmon.monitors.arrays import run_starts, split_table
 from detmon.monitors.changes import rejoin
 from detmon.monitors.ledger import Ledger, source_name
 from detmon.monitors.plan import Plan
@@ -118,17 +119,19 @@ def _store_block(group: tuple[Any, Iterable[bytes]], job: _Job) -> None:
 
 def _tasks(job: _Job, new: dict[Side, pa.Table]) -> list[tuple[Any, list[bytes]]]:
     starts = np.array(_bucket_starts(job.buckets)[1:-1], np.uint64)
-    bucket_of = {side: np.searchsorted(starts, numbers(new[side], "key_high"), "right") for side in SIDES}
-    tasks: list[tuple[Any, list[bytes]]] = [
-        (
-            ("bucket", bucket),
-            [job.packer.table(new[side].filter(bucket_of[side] == bucket)) for side in SIDES],
-        )
-        for bucket in range(job.buckets)
-    ]
+    tasks: list[tuple[Any, list[bytes]]] = [(("bucket", bucket), []) for bucket in range(job.buckets)]
+    for table in new.values():
+        buckets = np.searchsorted(starts, numbers(table, "key_high"), "right")
+        parts = dict(chain.from_iterable(split_table(table, buckets, job.buckets)))
+        for bucket, (_, parcels) in enumerate(tasks):
+            parcels.append(job.packer.table(parts.get(bucket, table.slice(0, 0))))
     return tasks + [
         ((side, day), [job.packer.table(part)]) for side in SIDES for day, part in records.by_day(new[side])
     ]
+
+
+def _each(_: object, tasks: list[Any]) -> list[Any]:
+    return tasks
 
 
 def take_in(
@@ -158,7 +161,8 @@ def take_in(
         pipeline = new_pipeline(beam_options(beam_arguments))
         _ = (
             pipeline
-            | "Tasks" >> beam.Create(_tasks(job, new), reshuffle=False).with_output_types(tuple[Any, Any])
+            | beam.Impulse()
+            | "Tasks" >> beam.FlatMap(_each, _tasks(job, new)).with_output_types(tuple[Any, Any])
             | "Spread" >> beam.GroupByKey()
             | "Join" >> beam.FlatMap(_work, job).with_output_types(tuple[tuple[str, str, int], bytes])
             | "ByBlock" >> beam.GroupByKey()

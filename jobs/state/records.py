@@ -16,6 +16,9 @@ SIDES: tuple[Side, Side] = ("scores", "labels")
 SCHEMAS = {"scores": SCORES, "labels": LABELS}
 SOURCE = "source"
 """The column that holds the number of each record's source."""
+_SLOTS_PER_KEY = 48
+_ROWS_WORTH_A_SEARCH = 24
+"""Searching a segment for one key costs as much as sifting this many of its rows."""
 
 
 def segments_of(manifest: Manifest, *sides: Side) -> list[Segment]:
@@ -46,22 +49,41 @@ def added(tables: Tables, segments: Sequence[Segment], records: pa.Table) -> lis
     )
 
 
+class _Wanted:
+    """Some keys, sorted and distinct, to be found among the sorted keys of many segments."""
+
+    def __init__(self, keys: Words) -> None:
+        self._keys = keys
+        spread = int(keys[-1] - keys[0]) // (_SLOTS_PER_KEY * len(keys))
+        self._shift = np.uint64(spread.bit_length())
+        self._taken = np.zeros(int(self._slots(keys[-1:])[0]) + 1, bool)
+        self._taken[self._slots(keys)] = True
+
+    def _slots(self, keys: Words) -> Ints:
+        slots: Words = keys - self._keys[0]
+        slots >>= self._shift
+        return slots.view(np.int64)
+
+    def rows_in(self, high: Words) -> Ints:
+        keys = self._keys
+        start, end = int(np.searchsorted(high, keys[0])), int(np.searchsorted(high, keys[-1], "right"))
+        high = high[start:end]
+        if len(high) <= _ROWS_WORTH_A_SEARCH * len(keys):
+            maybe = np.flatnonzero(self._taken.take(self._slots(high)))
+            return start + maybe.compress(keys[np.searchsorted(keys, high[maybe])] == high[maybe])
+        firsts = np.searchsorted(high, keys)
+        hit = high.take(firsts, mode="clip") == keys
+        return ranges(firsts[hit] + start, np.searchsorted(high, keys[hit], "right") - firsts[hit])
+
+
 def look_up(tables: Tables, segments: Iterable[Segment], side: Side, keys: Words) -> pa.Table:
     """Every record whose `key_high` is among `keys`, which are sorted and distinct."""
     found = []
-    for segment in segments if len(keys) else ():
-        records = tables.read(segment)
-        high = numbers(records, "key_high")
-        start, end = int(np.searchsorted(high, keys[0])), int(np.searchsorted(high, keys[-1], "right"))
-        high = high[start:end]
-        if len(high) <= len(keys):
-            rows: Ints = np.flatnonzero(keys[np.searchsorted(keys, high)] == high)
-        else:
-            firsts = np.searchsorted(high, keys)
-            hit = high.take(firsts, mode="clip") == keys
-            rows = ranges(firsts[hit], np.searchsorted(high, keys[hit], "right") - firsts[hit])
-        if len(rows):
-            found.append(records.take(rows + start))
+    if len(keys):
+        wanted = _Wanted(keys)
+        for records in map(tables.read, segments):
+            if len(rows := wanted.rows_in(numbers(records, "key_high"))):
+                found.append(records.take(rows))
     return concat(found, SCHEMAS[side])
 
 

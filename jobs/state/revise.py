@@ -3,12 +3,12 @@
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
 from typing import TypeVar
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,8 +17,9 @@ from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.windows import DetectorWindows
 from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest, published_ends
+from detmon.monitors.frames import series_in
 from detmon.monitors.plan import Plan
-from detmon.monitors.series import check_detector_count
+from detmon.monitors.series import check_detector_count, slices_of
 
 T = TypeVar("T")
 
@@ -101,11 +102,11 @@ class Reviser:
         def write(detector: DetectorWindows) -> Iterable[str]:
             names = []
             for part in detector.parts():
-                if len(part.windows):
+                if detector.series(part):
                     names.append(name := metric_files.file_name(detector.detector, part.name))
                     path, wanted = storage.join(folder, name), stamp(part.stamp, code_stamp())
                     if name not in present or (self._written.get(path) or _stamp_in(path)) != wanted:
-                        table = metric_files.to_table(part.windows)
+                        table = metric_files.to_table(part.load()[0])
                         metric_files.write(path, table.replace_schema_metadata({_STAMP: wanted}))
                     self._written[path] = wanted
             return names
@@ -115,25 +116,29 @@ class Reviser:
 
 
 def _count_series(detector: DetectorWindows, fresh_overview: bool) -> int:
-    series: set[tuple[str, str]] = set()
-    for frame in chain((part.windows for part in detector.parts()), [detector.overview(fresh_overview).rows]):
-        pairs = detector.judged(frame[["slice", "slice_value"]].drop_duplicates())
-        series.update(pairs.itertuples(index=False, name=None))
-    return len(series)
+    series = series_in(detector.overview(fresh_overview).rows).union(*map(detector.series, detector.parts()))
+    names = slices_of(detector.plan.config)
+    return sum(name in names for name, _ in series)
 
 
 def _history(detector: DetectorWindows) -> tuple[History, bool]:
     """The history, and whether its oldest part was left out for want of room."""
-    windows, steps, rows, is_cut_short = [], [], 0, False
-    for part in detector.parts():
-        rows += len(part.windows)
-        if is_cut_short := part.frozen and rows > MAX_ROWS_PER_DETECTOR:
-            break
-        windows.append(detector.judged(part.windows) if part.frozen else part.windows)
-        if part.steps is not None:
-            steps.append(detector.judged(part.steps) if part.frozen else part.steps)
+    steps, is_cut_short = [], False
+
+    def windows() -> Iterator[pd.DataFrame]:
+        nonlocal is_cut_short
+        rows = 0
+        for part in detector.parts():
+            frames = [frame for frame in part.load() if frame is not None]
+            rows += len(frames[0])
+            if is_cut_short := part.frozen and rows > MAX_ROWS_PER_DETECTOR:
+                return
+            own, *of_steps = map(detector.judged, frames) if part.frozen else frames
+            steps.extend(of_steps)
+            yield own
+
     overview = detector.overview(fresh=False)
-    history = History.of(detector.plan, detector.detector, windows, steps, detector.references, overview)
+    history = History.of(detector.plan, detector.detector, windows(), steps, detector.references, overview)
     return history, is_cut_short
 
 

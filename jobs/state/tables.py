@@ -9,12 +9,12 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detmon.jobs import storage
 from detmon.jobs.state.manifest import Segment, damaged
+from detmon.monitors.arrays import rising_order
 from detmon.monitors.errors import InputError, RunError
 from detmon.monitors.records import Ints, concat, numbers
 from detmon.monitors.times import NO_TIME
@@ -48,7 +48,7 @@ def write_durably(path: str, content: bytes | pa.Buffer) -> None:
 
 
 def sorted_by_key(table: pa.Table) -> pa.Table:
-    return table.take(np.argsort(numbers(table, "key_high"), kind="stable"))
+    return table.take(rising_order(numbers(table, "key_high")))
 
 
 def as_arrow(table: pa.Table) -> pa.Buffer:

@@ -2,8 +2,9 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ from detmon.jobs.state.store import Store
 from detmon.monitors import history
 from detmon.monitors.config import Config
 from detmon.monitors.config.windows import Period
+from detmon.monitors.frames import Series, series_in
 from detmon.monitors.lazy import cached_property
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
@@ -27,29 +29,42 @@ from detmon.monitors.windows import span_length, spans_touched
 _NOT_MEASURED = {"name", "scores", "labels", "reference", "alerts", "report", "explain", "publish"}
 _NOT_MEASURED |= {"output", "state", "keep", "poll", "max_rejected", "detectors", "probe"}
 
+Frames = tuple[pd.DataFrame, pd.DataFrame | None]
+"""Windows, and for a span its steps."""
+
 
 @dataclass(frozen=True)
 class Part:
-    """The windows of one file of metrics/."""
+    """The windows of one file of metrics/, which are read or measured only when asked for."""
 
     name: str
     stamp: str
     """Changes whenever the windows may have."""
-    windows: pd.DataFrame
-    steps: pd.DataFrame | None = None
+    load: Callable[[], Frames]
     frozen: bool = False
 
 
 @dataclass(frozen=True)
-class _Span:
-    """A span as last measured, with what that came of."""
+class _SpanInputs:
+    """What a span's windows come of."""
 
     basis: str
     days: dict[int, str]
+    first: int
     last: int
     references: str
-    windows: pd.DataFrame
-    steps: pd.DataFrame
+
+    def builds_on(self, old: "_SpanInputs") -> bool:
+        return old.basis == self.basis and old.last <= self.last and self.days.keys() >= old.days.keys()
+
+    def stale_ends(self, old: "_SpanInputs", back: int) -> tuple[int, int] | None:
+        """The first and last end of the windows that are new, or whose rows have changed."""
+        days = [day for day in self.days if self.days[day] != old.days.get(day)]
+        stale = [(day * DAY + 1, (day + 1) * DAY + back) for day in days]
+        stale += [(old.last + 1, self.last)] if old.last < self.last else []
+        if not stale:
+            return None
+        return max(self.first, min(stale)[0]), min(self.last, max(end for _, end in stale))
 
 
 def reach(config: Config) -> int:
@@ -165,32 +180,27 @@ class DetectorWindows:
 
     def span(self, number: int) -> Part:
         first, last = number * self._length + 1, min((number + 1) * self._length, self.plan.last_end)
-        back, key = reach(self.plan.config), ("span", self.detector, number)
-        days = {day: self._day_stamps[day] for day in self.days_in(first - back, last)}
-        basis = stamp(
-            self._settings, [each.end for each in self.references if each.end <= first + self._length]
-        )
-        references = self._references_stamp(last)
-        old: _Span | None = self._cache.get(key)
-        if old is None or old.basis != basis or old.last > last or not days.keys() >= old.days.keys():
-            windows, steps = self._rolling(first, last)
+        days = {day: self._day_stamps[day] for day in self.days_in(first - reach(self.plan.config), last)}
+        ends = [each.end for each in self.references if each.end <= first + self._length]
+        inputs = _SpanInputs(stamp(self._settings, ends), days, first, last, self._references_stamp(last))
+        return Part(f"span{number}", stamp(inputs), partial(self._span_frames, number, inputs))
+
+    def _span_frames(self, number: int, now: _SpanInputs) -> Frames:
+        key = "span", self.detector, number
+        found: tuple[_SpanInputs, pd.DataFrame, pd.DataFrame] | None = self._cache.get(key)
+        if found is not None and found[0] == now:
+            return found[1:]
+        if found is None or not now.builds_on(found[0]):
+            windows, steps = self._rolling(now.first, now.last)
         else:
-            windows, steps = old.windows, old.steps
-            if old.references != references:
+            old, windows, steps = found
+            if old.references != now.references:
                 windows = compare(windows, self.references)
-            stale = [
-                (day * DAY + 1, (day + 1) * DAY + back) for day in days if days[day] != old.days.get(day)
-            ]
-            stale += [(old.last + 1, last)] if old.last < last else []
-            if stale:
-                start, end = max(first, min(stale)[0]), min(last, max(end for _, end in stale))
-                fresh = self._rolling(start, end)
-                windows, steps = (
-                    _spliced(*pair, start, end) for pair in zip((windows, steps), fresh, strict=True)
-                )
-        if old is None or windows is not old.windows:
-            self._cache.put(key, _Span(basis, days, last, references, windows, steps))
-        return Part(f"span{number}", stamp(basis, days, last, references), windows, steps)
+            if stale := now.stale_ends(old, reach(self.plan.config)):
+                pairs = zip((windows, steps), self._rolling(*stale), strict=True)
+                windows, steps = (_spliced(*pair, *stale) for pair in pairs)
+        self._cache.put(key, (now, windows, steps))
+        return windows, steps
 
     def _rolling(self, first: int, last: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         # Measuring needs a tally even where no window holds a row.
@@ -209,10 +219,12 @@ class DetectorWindows:
         inputs = stamp(
             period_key(period), [self._day_stamps[day] for day in days], self._references_stamp(until)
         )
-        windows = self._cache.made(
-            ("period", self.detector, number), inputs, lambda: self._traffic(days).period(period.name)
-        )
-        return Part(f"period{number}", inputs, windows)
+
+        def make() -> Frames:
+            return self._traffic(days).period(period.name), None
+
+        key = "period", self.detector, number
+        return Part(f"period{number}", inputs, partial(self._cache.made, key, inputs, make))
 
     def _thawed(self, name: str, frozen: Frozen) -> Part:
         """Frozen windows, with the columns of this release."""
@@ -220,17 +232,12 @@ class DetectorWindows:
         def read(segment: Segment, like: pd.DataFrame) -> pd.DataFrame:
             return self._store.tables.read(segment).to_pandas().reindex(columns=like.columns)
 
-        def make() -> Part:
+        def make() -> Frames:
             windows, steps = self._no_rows
-            return Part(
-                name,
-                frozen.windows.name,
-                read(frozen.windows, windows),
-                frozen.steps and read(frozen.steps, steps),
-                frozen=True,
-            )
+            return read(frozen.windows, windows), None if frozen.steps is None else read(frozen.steps, steps)
 
-        return self._cache.made(("frozen", self.detector, name), stamp(frozen, self._settings), make)
+        load = partial(self._cache.made, ("frozen", self.detector, name), stamp(frozen, self._settings), make)
+        return Part(name, frozen.windows.name, load, frozen=True)
 
     @cached_property
     def _no_rows(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -249,6 +256,12 @@ class DetectorWindows:
                 yield self._thawed(f"period{number}", frozen)
         for number, frozen in sorted(self.stored.spans.items(), reverse=True):
             yield self._thawed(f"span{number}", frozen)
+
+    def series(self, part: Part) -> frozenset[Series]:
+        """Those that have a row in it."""
+        return self._cache.made(
+            ("series", self.detector, part.name), part.stamp, lambda: series_in(part.load()[0])
+        )
 
     def judged(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Frozen rows may be of slices that the config has since lost."""
