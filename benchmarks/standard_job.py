@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import yaml
@@ -101,9 +102,20 @@ def write_table(table: pa.Table, path: Path) -> None:
     elif path.suffix == ".csv":
         pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(quoting_style="none"))
     else:
-        table.to_pandas().to_json(
-            path, orient="records", lines=True, date_format="iso", date_unit="us", double_precision=15
-        )
+        path.write_bytes(json_lines(table))
+
+
+def json_lines(table: pa.Table) -> pa.Buffer:
+    """For text that needs no escapes."""
+    parts: list[Any] = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        text = column.cast(pa.string())
+        if pa.types.is_timestamp(column.type):
+            text = pc.utf8_replace_slice(text, 10, 11, "T")
+        quote = "" if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) else '"'
+        parts += [f'{"," if parts else "{"}"{name}":{quote}', text, quote]
+    lines = pc.binary_join_element_wise(*parts, "}\n", "").combine_chunks()
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py() or 0]
 
 
 def write(folder: Path, shape: Shape, kind: str = "parquet", files: int = 0, one_file: bool = False) -> Path:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,12 +9,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options import pipeline_options
 
+from detmon.jobs.threads import MOST_THREADS
 from detmon.monitors.errors import InputError, RunError
 
 _EMBEDDED = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download Prism, a connection that nobody asked for.
 _MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunner", _EMBEDDED.lower()}
-_MOST_THREADS = 4
 _SAMPLER_NAP_MS = 5
 
 
@@ -55,7 +54,7 @@ def beam_options(arguments: Sequence[str] = ()) -> Any:
         standard.runner = _EMBEDDED
         _shorten_sampler_naps()
         if not any(word.startswith("--direct_num_workers") for word in arguments):
-            direct.direct_num_workers = min(_cores(), _MOST_THREADS)
+            direct.direct_num_workers = MOST_THREADS
     return options
 
 
@@ -66,10 +65,6 @@ def _shorten_sampler_naps() -> None:
     with contextlib.suppress(AttributeError):
         if statesampler.StateSampler.__init__.__defaults__ == (statesampler.DEFAULT_SAMPLING_PERIOD_MS,):
             statesampler.StateSampler.__init__.__defaults__ = (_SAMPLER_NAP_MS,)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_embedded(options: Any) -> bool:

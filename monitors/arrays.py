@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from detmon.monitors.records import Bools, Floats, Ints
 
+_RUNS_WORTH_MERGING = 4
+
 
 def run_starts(*columns: NDArray[Any]) -> Bools:
     """Whether each row differs from the one before in any column.
@@ -72,11 +74,13 @@ def order_by_prefix(keys: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]
 
 
 def rising_order(keys: NDArray[np.uint64]) -> Ints:
-    """As a stable argsort gives it, in a fifth of the time.
+    """As a stable argsort gives it, which is five times slower unless the keys are a few sorted runs.
 
     >>> rising_order(np.array([2**63, 1, 0, 1], np.uint64)).tolist()
     [2, 1, 3, 0]
     """
+    if np.count_nonzero(keys[1:] < keys[:-1]) < _RUNS_WORTH_MERGING:
+        return np.argsort(keys, kind="stable")
     order, prefixes = order_by_prefix(keys.copy())
     alike = np.flatnonzero(~run_starts(prefixes))
     if (keys.take(order.take(alike)) < keys.take(order.take(alike - 1))).any():

@@ -1,6 +1,7 @@
 """ROC and precision-recall curves, from labelled scores that each carry their weight."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,8 @@ def sample_of(sampling: Sampling, labelled: Labelled, traffic: Counts) -> Sample
     def by_kind(terms: Floats | None) -> Floats:
         return np.bincount(kinds, terms, KINDS).astype(float)[:, None]
 
-    sums = weight_columns(by_kind(None), by_kind(None))
+    plain = by_kind(None)
+    sums = weight_columns(plain, plain)
     counts = {name.removeprefix("w_"): sums[name] for name in sums if name.startswith("w_")}
     if labelled.weight is not None:
         counts |= weight_columns(by_kind(labelled.weight), by_kind(labelled.weight**2))
@@ -54,28 +56,34 @@ class Curve:
     score: Floats
     tp: Floats
     fp: Floats
-    _ends: Ints
+    _ends: Ints | slice
     """The last row of each point, in the two arrays below."""
     _weights: Floats
     _positive: Bools
 
     @staticmethod
-    def of(labelled: Labelled, weights: Floats) -> "Curve":
+    def of(labelled: Labelled, weights: Floats | None) -> "Curve":
         order, scores = labelled.falling
-        weights, positive = weights.take(order), labelled.positive.take(order)
-        ends = np.flatnonzero(np.roll(run_starts(scores), -1))
-        tp, fp = (np.cumsum(weights * members).take(ends) for members in (positive, ~positive))
-        return Curve(scores.take(ends), tp, fp, ends, weights, positive)
+        lasts, positive = np.roll(run_starts(scores), -1), labelled.positive.take(order)
+        ends = slice(None) if lasts.all() else np.flatnonzero(lasts)
+        tp: Any
+        fp: Any
+        if weights is None:  # a month of labels is large, so count in a fifth of the memory
+            tp, fp = (np.cumsum(members, dtype=np.int32)[ends] for members in (positive, ~positive))
+            return Curve(scores[ends], tp, fp, ends, np.broadcast_to(1.0, len(order)), positive)
+        weights = weights.take(order)
+        tp, fp = (np.cumsum(weights * members)[ends] for members in (positive, ~positive))
+        return Curve(scores[ends], tp, fp, ends, weights, positive)
 
     @cached_property
     def _squares(self) -> list[Floats]:
         squares = self._weights**2
-        return [np.cumsum(squares * own).take(self._ends) for own in (self._positive, ~self._positive)]
+        return [np.cumsum(squares * own)[self._ends] for own in (self._positive, ~self._positive)]
 
     @property
     def heaviest(self) -> Floats:
         """The largest weight among the flagged labels."""
-        return np.maximum.accumulate(self._weights).take(self._ends)
+        return np.maximum.accumulate(self._weights)[self._ends]
 
     @property
     def recall(self) -> Floats:

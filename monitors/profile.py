@@ -56,11 +56,14 @@ class _Stretch:
     sample: Sample
     labelled: Labelled
     """Empty if the labels don't stand for every stratum."""
-    weights: Floats
+
+    @cached_property
+    def weights(self) -> Floats:
+        return weights_of(self.labelled, self.sample)
 
     @cached_property
     def curve(self) -> Curve:
-        return Curve.of(self.labelled, self.weights)
+        return Curve.of(self.labelled, self.weights if self.sample.is_weighted else None)
 
 
 def profile(
@@ -80,7 +83,7 @@ def profile(
         traffic = counts[times >= moment].sum(axis=0).astype(float)[:, None]
         sample = sample_of(config.sampling, own, dict(zip(COUNTS, traffic, strict=True)))
         own = own if sample.complete[0] else own.take(np.arange(0))
-        return _Stretch(sample, own, weights_of(own, sample))
+        return _Stretch(sample, own)
 
     history = [entry for entry in config.history(detector) if entry.start is None or entry.start <= times[-1]]
     entry = history[-1]
@@ -144,16 +147,20 @@ def _class_shares(stretch: _Stretch, bins: Ints, count: int) -> Floats:
 
 
 def _histogram(stretch: _Stretch, sign: float) -> pd.DataFrame:
-    raw, positive = sign * stretch.labelled.score, stretch.labelled.positive
-    if not len(raw):
+    scores, positive = stretch.labelled.score, stretch.labelled.positive
+    if not len(scores):
         return _nothing("low", "high", "positives", "negatives")
+    least, most = sorted(sign * stretch.curve.score[[0, -1]])
     low, high = 0.0, 1.0
-    if raw.min() < 0 or raw.max() > 1 or np.ptp(raw) < 0.5:
-        classes = [own for own in (raw[positive], raw[~positive]) if len(own)]
-        ranges = np.array([np.quantile(own, [_OUTLIERS, 1 - _OUTLIERS], method="nearest") for own in classes])
+    if least < 0 or most > 1 or most - least < 0.5:
+        classes = (sign * scores[members] for members in (positive, ~positive) if members.any())
+        shares = _OUTLIERS, 1 - _OUTLIERS
+        ranges = np.array(
+            [np.quantile(own, shares, method="nearest", overwrite_input=True) for own in classes]
+        )
         low, high = ranges.min(), ranges.max()
     if low == high:
-        low, high = raw.min(), raw.max()
+        low, high = least, most
     steps = np.linspace(0, 1, HISTOGRAM_BINS + 1)
     edges = np.unique(low * (1 - steps) + high * steps) if low < high else np.array([low, high])
     # A bin includes its lower edge, whichever way the scores point.
@@ -167,10 +174,10 @@ def _histogram(stretch: _Stretch, sign: float) -> pd.DataFrame:
 
 def _reliability(stretch: _Stretch) -> pd.DataFrame:
     names = ("low", "high", "labelled", "predicted", "observed", "observed_low", "observed_high")
-    probability, weights = stretch.labelled.probability, stretch.weights
+    probability = stretch.labelled.probability
     if probability is None or not ((probability >= 0) & (probability <= 1)).all():
         return _nothing(*names)
-    tenths = tenth_of(probability)
+    tenths, weights = tenth_of(probability), stretch.weights
     labelled = np.bincount(tenths, minlength=TENTHS)
     sums, squares = (_by_class(stretch, tenths, TENTHS, terms) for terms in (weights, weights**2))
     unseen = ratio(squares.sum(axis=0), sums.sum(axis=0))

@@ -70,7 +70,8 @@ class _Wanted:
         high = high[start:end]
         if len(high) <= _ROWS_WORTH_A_SEARCH * len(keys):
             maybe = np.flatnonzero(self._taken.take(self._slots(high)))
-            return start + maybe.compress(keys[np.searchsorted(keys, high[maybe])] == high[maybe])
+            rows: Ints = maybe[keys[np.searchsorted(keys, high[maybe])] == high[maybe]] + start
+            return rows
         firsts = np.searchsorted(high, keys)
         hit = high.take(firsts, mode="clip") == keys
         return ranges(firsts[hit] + start, np.searchsorted(high, keys[hit], "right") - firsts[hit])

@@ -2,9 +2,7 @@
 
 import contextlib
 import io
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +14,7 @@ from detmon.jobs import metric_files, progress, storage
 from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.windows import DetectorWindows
+from detmon.jobs.threads import side_by_side
 from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest, published_ends
 from detmon.monitors.frames import series_in
 from detmon.monitors.plan import Plan
@@ -24,7 +23,6 @@ from detmon.monitors.series import check_detector_count, slices_of
 T = TypeVar("T")
 
 _STAMP = b"detmon.stamp"
-_MOST_THREADS = 4
 _ROWS_IN_HAND = 12_000_000
 """Detectors are worked on side by side only while their stored rows come to this."""
 
@@ -37,11 +35,7 @@ def detectors_of(plan: Plan, store: Store, cache: Cache) -> list[DetectorWindows
 
 def _each(work: Callable[[DetectorWindows], T], detectors: list[DetectorWindows]) -> list[T]:
     largest = max((sum(block.rows for block in each.stored.blocks.values()) for each in detectors), default=1)
-    threads = min(os.cpu_count() or 1, _MOST_THREADS, _ROWS_IN_HAND // largest)
-    if threads < 2 or len(detectors) < 2:
-        return [work(detector) for detector in detectors]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, detectors))
+    return side_by_side(work, detectors, _ROWS_IN_HAND // largest)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from detmon.jobs.state.blocks import rows_of
 from detmon.jobs.state.cache import Cache, stamp
 from detmon.jobs.state.manifest import Frozen, Segment
 from detmon.jobs.state.store import Store
+from detmon.jobs.threads import MOST_THREADS, side_by_side
 from detmon.monitors import history
 from detmon.monitors.config import Config
 from detmon.monitors.config.windows import Period
@@ -28,6 +29,8 @@ from detmon.monitors.windows import span_length, spans_touched
 
 _NOT_MEASURED = {"name", "scores", "labels", "reference", "alerts", "report", "explain", "publish"}
 _NOT_MEASURED |= {"output", "state", "keep", "poll", "max_rejected", "detectors", "probe"}
+_ROWS_WORTH_THREADS = 200_000
+"""A day. With this many, detectors are too large to be worked on side by side, so their days are."""
 
 Frames = tuple[pd.DataFrame, pd.DataFrame | None]
 """Windows, and for a span its steps."""
@@ -159,15 +162,19 @@ class DetectorWindows:
         }
 
     def _traffic(self, days: list[int]) -> history.Traffic:
+        stamps = self._day_stamps  # made here, or each thread would make them
+
         def one(day: int) -> Tally:
             def make() -> Tally:
                 edges = edges_for(self.plan, self.references, day * DAY, (day + 1) * DAY)
                 rows = rows_of(self._store.tables, self._blocks[day].segments)
                 return tally(self.plan, self.detector, rows, edges)
 
-            return self._cache.made(("tally", self.detector, day), self._day_stamps[day], make)
+            return self._cache.made(("tally", self.detector, day), stamps[day], make)
 
-        return history.Traffic(self.plan, self.detector, [one(day) for day in days], self.references)
+        large = sum(self._blocks[day].rows for day in days) > _ROWS_WORTH_THREADS * len(days)
+        tallies = side_by_side(one, days, MOST_THREADS if large else 1)
+        return history.Traffic(self.plan, self.detector, tallies, self.references)
 
     def open_spans(self) -> list[int]:
         windows, frozen_until = self.plan.config.windows, self._store.manifest.frozen_until

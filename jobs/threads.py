@@ -1,0 +1,20 @@
+"""Work on several cores. Threads serve, as Arrow and NumPy release the GIL."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+MOST_THREADS = min(_CORES, 4)
+
+
+def side_by_side(work: Callable[[A], B], items: Sequence[A], threads: int) -> list[B]:
+    threads = min(threads, len(items), MOST_THREADS)
+    if threads < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
