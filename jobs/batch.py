@@ -44,7 +44,7 @@ def run_batch(
     inputs = list_inputs(config, ahead.pieces() if ahead else None)
     with _staging(config.output) as staging, contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_space()) if is_embedded(options) else None
-        layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
+        layout = Layout.for_input(sum(piece.rows for piece in inputs), scratch)
         pipeline = new_pipeline(options)
         _build(
             pipeline, config, as_of, replace(layout, ahead=ahead.token) if ahead else layout, inputs, staging

@@ -67,7 +67,7 @@ def open_joined(
     """
     inputs = list_inputs(config)
     with tempfile.TemporaryDirectory(prefix="detmon-") as scratch:
-        layout = Layout.for_input(sum(piece.size for piece in inputs), scratch)
+        layout = Layout.for_input(sum(piece.rows for piece in inputs), scratch)
         parcels: dict[tuple[int, Side], list[bytes]] = defaultdict(list)
         ledgers, seen = [], set[str]()
         for piece in inputs:

@@ -30,9 +30,13 @@ class Range:
     topic_id: str = ""
 
     @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    @property
     def size(self) -> int:
         """Estimated bytes."""
-        return (self.stop - self.start) * _BYTES_PER_RECORD
+        return self.rows * _BYTES_PER_RECORD
 
 
 def list_ranges(config: Config) -> list[Range]:

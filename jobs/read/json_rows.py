@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from detmon.jobs.read.cells import mask_of
+from detmon.jobs.read.json_uniform import uniform_table
 from detmon.jobs.read.lines import NEWLINE, RETURN, decode, encoding_notice, positions_of
 from detmon.jobs.read.nested import ABSENT, columns_of, descend, paths_in, text_of, value_at
 from detmon.jobs.read.plan import Plan, Use
@@ -120,7 +121,6 @@ def _through_arrow(
 ) -> Raw | None:
     sample = [load(data[starts[row] : ends[row]]) for row in _spread(range(len(starts)))]
     found = found_in(sample)
-    text = pa.py_buffer(data)[starts[0] : ends[-1]]
     paths: dict[str, Steps] = {}
     seen: set[str] = set()
     tree: dict[Any, Any] = {}
@@ -130,19 +130,9 @@ def _through_arrow(
         seen |= {name} if values else set()
         if not _plant(tree, steps, _type_of(values, use)):
             return None
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(text),
-            pyarrow.json.ReadOptions(
-                use_threads=False,
-                block_size=max(_BLOCK_BYTES, 2 * int(np.diff(starts, append=ends[-1]).max())),
-            ),
-            pyarrow.json.ParseOptions(pa.schema(_arrow_type(tree)), unexpected_field_behavior="ignore"),
-        )
-        table.validate(full=True)
-    except pa.ArrowException:
-        return None
-    if table.num_rows != len(starts):
+    schema = pa.schema(_arrow_type(tree))
+    table = uniform_table(data, starts, ends, schema) or _parsed(data, starts, ends, schema)
+    if table is None or table.num_rows != len(starts):
         return None
     columns = {name: descend(one_array(table[steps[0]]), steps[1:]) for name, steps in paths.items()}
     for name, column in columns.items():
@@ -157,6 +147,20 @@ def _through_arrow(
         if column is not None and (name in seen or column.null_count < len(column))
     }
     return Raw(origin, present, places, found, has_header=False)
+
+
+def _parsed(data: bytes | bytearray, starts: Ints, ends: Ints, schema: pa.Schema) -> pa.Table | None:
+    block_size = max(_BLOCK_BYTES, 2 * int(np.diff(starts, append=ends[-1]).max()))
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(pa.py_buffer(data)[starts[0] : ends[-1]]),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=block_size),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    return table
 
 
 def _resolve(name: str, sample: Sequence[Any]) -> tuple[Steps, list[Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from detmon.jobs.read.files import File, list_files, open_file
-from detmon.jobs.read.formats import Layout, layout_of
+from detmon.jobs.read.formats import HEAD_BYTES, Layout, layout_of
 from detmon.jobs.read.lines import blocks
 from detmon.jobs.read.plan import Plan
 from detmon.monitors.config import Config
@@ -16,6 +16,8 @@ PIECE_BYTES = 128 << 20
 SMALL_FILE_BYTES = 1 << 20
 BUNDLE_BYTES = 16 << 20
 BUNDLE_FILES = 1000
+_BYTES_PER_ROW = 32
+_FILES_WORTH_NO_SPLIT = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Piece:
     """Further small files, each read whole."""
     salt: str = ""
     """Tells rows with no id from those that an earlier file of the same path had on the same lines."""
+    line_bytes: int = 0
+    """The usual length of a line, where it has been seen."""
+
+    @property
+    def rows(self) -> int:
+        """A guess, unless they were counted."""
+        return self.end_line - self.line if self.end else self.size // (self.line_bytes or _BYTES_PER_ROW)
 
 
 def list_pieces(config: Config) -> list[Piece]:
@@ -52,10 +61,14 @@ def pieces_of(config: Config, side: Side, source: int, files: Iterable[File]) ->
     plan = Plan(config, side, source)
     pieces: list[Piece] = []
     bundles: list[list[File]] = []
-    bundled = 0
+    bundled, files = 0, list(files)
+    # To split text takes a pass over it, which is wasted where there are files enough for every core.
+    longest = min(
+        max(sum(file.size for file in files) // _FILES_WORTH_NO_SPLIT, PIECE_BYTES // 4), PIECE_BYTES
+    )
     for file in files:
         if file.size > SMALL_FILE_BYTES:
-            pieces += _split(plan, file)
+            pieces += _split(plan, file, longest)
             continue
         if not bundles or len(bundles[-1]) == BUNDLE_FILES or bundled + file.size > BUNDLE_BYTES:
             bundles.append([])
@@ -93,12 +106,16 @@ def pieces_from(
         return list(_by_lines(plan, file, stream, layout, offset, line, final)) if layout.by_lines else None
 
 
-def _split(plan: Plan, file: File) -> list[Piece]:
+def _split(plan: Plan, file: File, longest: int) -> list[Piece]:
     whole = Piece(plan.side, plan.index, file.path, file.size)
     with open_file(file.path) as stream:
         layout = layout_of(plan, file.path, stream)
-        if layout.by_lines and file.size > PIECE_BYTES // 4:
+        if layout.by_lines and file.size > longest:
             return list(_by_lines(plan, file, stream, layout, 0, 0, True))
+        if layout.by_lines:
+            stream.seek(0)
+            head = stream.read(HEAD_BYTES)
+            return [replace(whole, line_bytes=len(head) // (head.count(b"\n") + 1))]
         if layout.kind == "parquet" and not layout.codec:
             return list(_by_row_groups(whole, stream)) or [whole]
     return [whole]

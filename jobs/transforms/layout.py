@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from detmon.jobs.parcels import Packer
 from detmon.monitors.times import DAY
 
-_BYTES_PER_BUCKET = 12_000_000
+_ROWS_PER_BUCKET = 375_000
 _MOST_BUCKETS = 4096
-_BYTES_WORTH_DAILY_BLOCKS = 1_000_000_000
+_ROWS_WORTH_DAILY_BLOCKS = 32_000_000
 _MOST_DAYS = 16
 _ROWS_PER_PARCEL = 4000
 _FEWEST_DEALT, _MOST_DEALT = 100_000, 2_000_000
@@ -28,7 +28,7 @@ class Layout:
         return min(max(self.buckets * _ROWS_PER_PARCEL, _FEWEST_DEALT), _MOST_DEALT)
 
     @staticmethod
-    def for_input(size: int, scratch: str | None = None) -> "Layout":
-        buckets = min(2 * (1 + size // (2 * _BYTES_PER_BUCKET)), _MOST_BUCKETS)
-        days = min(max(_BYTES_WORTH_DAILY_BLOCKS // (size + 1), 1), _MOST_DAYS)
+    def for_input(rows: int, scratch: str | None = None) -> "Layout":
+        buckets = min(2 * (1 + rows // (2 * _ROWS_PER_BUCKET)), _MOST_BUCKETS)
+        days = min(max(_ROWS_WORTH_DAILY_BLOCKS // (rows + 1), 1), _MOST_DAYS)
         return Layout(buckets, days * DAY, Packer(scratch))
