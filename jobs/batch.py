@@ -32,6 +32,7 @@ from detmon.monitors.ledger import Ledger
 from detmon.monitors.outcome import Outcome, conclude
 from detmon.monitors.plan import Plan
 
+_ROWS_WORTH_THREADS = 200_000
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -44,8 +45,9 @@ def run_batch(
     inputs = list_inputs(config, ahead.pieces() if ahead else None)
     with _staging(config.output) as staging, contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_space()) if is_embedded(options) else None
-        layout = Layout.for_input(sum(piece.rows for piece in inputs), scratch)
-        pipeline = new_pipeline(options)
+        rows = sum(piece.rows for piece in inputs)
+        layout = Layout.for_input(rows, scratch)
+        pipeline = new_pipeline(options if rows >= _ROWS_WORTH_THREADS else beam_options(beam_arguments, 1))
         _build(
             pipeline, config, as_of, replace(layout, ahead=ahead.token) if ahead else layout, inputs, staging
         )

@@ -37,8 +37,8 @@ logging.getLogger("apache_beam.runners.portability.fn_api_runner.fn_runner").add
 )
 
 
-def beam_options(arguments: Sequence[str] = ()) -> Any:
-    """Beam's options from the words after `--`."""
+def beam_options(arguments: Sequence[str] = (), threads: int = MOST_THREADS) -> Any:
+    """Beam's options from the words after `--`. `threads` serves if they name no runner, nor a number."""
     try:
         options = _Options(list(arguments))
         standard = options.view_as(pipeline_options.StandardOptions)
@@ -54,7 +54,7 @@ def beam_options(arguments: Sequence[str] = ()) -> Any:
         standard.runner = _EMBEDDED
         _shorten_sampler_naps()
         if not any(word.startswith("--direct_num_workers") for word in arguments):
-            direct.direct_num_workers = MOST_THREADS
+            direct.direct_num_workers = threads
     return options
 
 

@@ -1,8 +1,10 @@
 """Work on several cores. Threads serve, as Arrow and NumPy release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -10,6 +12,8 @@ B = TypeVar("B")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MOST_THREADS = min(_CORES, 4)
+_ROWS_WORTH_VYING = 15_000
+_turn = threading.Lock()
 
 
 def side_by_side(work: Callable[[A], B], items: Sequence[A], threads: int) -> list[B]:
@@ -18,3 +22,8 @@ def side_by_side(work: Callable[[A], B], items: Sequence[A], threads: int) -> li
         return [work(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
+
+
+def taking_turns(rows: int) -> AbstractContextManager[object]:
+    """Work on few rows is mostly Python's, and threads that vie for it are slower than one alone."""
+    return _turn if rows < _ROWS_WORTH_VYING else nullcontext()

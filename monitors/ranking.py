@@ -94,7 +94,9 @@ def _columns(runs: list[Ints], of_positives: list[Ints]) -> tuple[Ints, tuple[in
     levels = [at[run_starts(at)] for at in map(np.sort, of_positives)]
     count, kinds = 1 + max(map(len, levels)), len(_KINDS)
     # Levels cut the grades into stretches: above the first, at it, tied with it, above the second...
-    of_stretch = np.arange(kinds * count, dtype=np.int32).reshape(kinds, count).T.ravel()
+    of_stretch = (
+        np.arange(kinds * count, dtype=np.min_scalar_type(-kinds * count)).reshape(kinds, count).T.ravel()
+    )
     parts = []
     for grades, at in zip(runs, levels, strict=True):
         lengths = np.ones(kinds * len(at) + 1, np.intp)

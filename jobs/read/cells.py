@@ -83,9 +83,10 @@ def tidy(column: pa.Array) -> pa.Array:
     text = as_text(column)
     text = text.fill_null("") if text.null_count else text
     data, _ = text_bytes(text)
-    if len(data) and data.min() <= ord(" "):  # as int8, this takes in all that isn't ASCII
+    lowest = data.min(initial=127)
+    if lowest <= ord(" "):  # as int8, this takes in all that isn't ASCII
         text = pc.utf8_trim_whitespace(text)
-    if (data == ord(".")).any() and mask_of(pc.match_substring(text, ".0")).any():
+    if lowest <= ord(".") and (data == ord(".")).any() and mask_of(pc.match_substring(text, ".0")).any():
         text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0+$", r"\1")
     return text
 

@@ -102,7 +102,10 @@ def map_rows(
 def _keys(plan: Plan, rows: Rows, messages: bool, salt: str) -> tuple[Any, Any, pa.Array]:
     name = plan.source.columns.id
     ids = tidy(rows.column(name))
-    if (text_bytes(ids)[0] == ord('"')).any():  # ="007" is how exports keep a spreadsheet from eating zeros
+    data = text_bytes(ids)[0]
+    lowest = data.min(initial=127)  # marks come before digits and letters, and most ids have none
+    # ="007" is how exports keep a spreadsheet from eating zeros.
+    if lowest <= ord('"') and (data == ord('"')).any():
         ids = pc.replace_substring_regex(ids, _FORMULA_ID, r"\1")
     if getattr(plan.source, "sampling", None) == "weighted":  # `detmon sample` guards ids that could run
         ids = pc.replace_substring_regex(ids, _GUARDED_ID, r"\1")
@@ -111,13 +114,13 @@ def _keys(plan: Plan, rows: Rows, messages: bool, salt: str) -> tuple[Any, Any, 
         long = lengths > MAX_ID_BYTES
         rows.reject(long, name, lambda _: f"the id is over the limit of {MAX_ID_BYTES:,} bytes.")
         ids = pc.if_else(long, "", ids)
-    if (data == ord("+")).any():
+    if lowest <= ord("+") and (data == ord("+")).any():
         rows.reject(
             mask_of(pc.match_substring_regex(ids, _ROUNDED_ID)),
             name,
             lambda value: f'id "{value}" was saved as a number and has lost digits. Export the ids as text.',
         )
-    if data.min(initial=0) < 0:
+    if lowest < 0:
         rows.reject(mask_of(pc.equal(ids, NESTED)), name, lambda _: "the id is a list or an object.")
     high, low = keys_of_ids(ids)
     if not lengths.all():

@@ -14,7 +14,7 @@ from detmon.jobs import metric_files, progress, storage
 from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.windows import DetectorWindows
-from detmon.jobs.threads import side_by_side
+from detmon.jobs.threads import side_by_side, taking_turns
 from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest, published_ends
 from detmon.monitors.frames import series_in
 from detmon.monitors.plan import Plan
@@ -76,7 +76,8 @@ class Reviser:
             known = self._known[detector.detector]
             if known.digest is None or known.series_count != series_count:
                 history, known.is_cut_short = _history(detector)
-                known.digest, known.series_count = digest(plan, history, series_count), series_count
+                with taking_turns(len(history.windows)):
+                    known.digest, known.series_count = digest(plan, history, series_count), series_count
             return known.digest
 
         series_count = sum(_each(measure, detectors))

@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from detmon.jobs import progress
 from detmon.jobs.parcels import Packer, unpack_value
+from detmon.jobs.threads import taking_turns
 from detmon.jobs.transforms.measure import Measured, Part, references_of
 from detmon.jobs.transforms.stage import Stage
 from detmon.monitors.digest import History, digest
@@ -18,15 +19,16 @@ def _digest(
 ) -> bytes:
     detector, parts = group[0], list(group[1])
     progress.advance("judging")
-    history = History.of(
-        plan,
-        detector,
-        (unpack_value(part.windows) for part in parts if part.windows),
-        (unpack_value(part.steps) for part in parts if part.steps),
-        references_of(detector, references),
-        next(unpack_value(part.overview) for part in parts if part.overview),
-    )
-    return packer.value(digest(plan, history, sum(series)))
+    with taking_turns(sum(part.rows for part in parts)):
+        history = History.of(
+            plan,
+            detector,
+            (unpack_value(part.windows) for part in parts if part.windows),
+            (unpack_value(part.steps) for part in parts if part.steps),
+            references_of(detector, references),
+            next(unpack_value(part.overview) for part in parts if part.overview),
+        )
+        return packer.value(digest(plan, history, sum(series)))
 
 
 def _count_series(group: tuple[str, Iterable[Part]]) -> int:

@@ -44,13 +44,15 @@ class Measured(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Some of a detector's results. Each field but the first two is a parcel, or None."""
+    """Some of a detector's results. Its frames and overview are parcels."""
 
     name: str
     series: frozenset[Series]
     windows: bytes | None = None
     steps: bytes | None = None
     overview: bytes | None = None
+    rows: int = 0
+    """Of rolling windows."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,10 @@ class _Measure(_WithReferences):
             yield detector, Part(f"period{number}", series_in(windows), pack(windows))
         if kind == "span" and sizes.rolling:
             windows, steps = traffic.rolling(*calendar.spans[detector].ends(number))
-            yield detector, Part(f"span{number}", series_in(windows), pack(windows), pack(steps))
+            yield (
+                detector,
+                Part(f"span{number}", series_in(windows), pack(windows), pack(steps), rows=len(windows)),
+            )
         if kind == "span" and number == calendar.newest_span(detector):
             overview = traffic.overview(calendar.overview_start(detector))
             everything = pack(overview.rows) if "all" in sizes.sizes else None
