@@ -44,6 +44,10 @@ _CLOSING_SECONDS = 2
 _NO_TOPIC_ID = "A" * 22
 
 
+class NoSuchTopic(InputError):
+    pass
+
+
 class BrokerAway(RunError):
     """The broker or registry doesn't answer. Nothing was lost: the same call may be made again."""
 
@@ -160,7 +164,8 @@ class Connection:
         """A refusal at first contact is a mistake in the config. A later one may pass, like any outage."""
         cure = _CURES.get(error.name())
         if cure and self.topic_id is None:
-            raise InputError(f"{self._where} can't be read: {self._words(error)}. {cure}.") from None
+            kind = NoSuchTopic if error.name() == "UNKNOWN_TOPIC_OR_PART" else InputError
+            raise kind(f"{self._where} can't be read: {self._words(error)}. {cure}.") from None
         self.away(self._words(error))
 
     def away(self, reason: str) -> NoReturn:

@@ -21,7 +21,7 @@ from detmon.jobs.state.revise import Reviser
 from detmon.jobs.state.settings import adopt, check_stateful
 from detmon.jobs.state.store import Store, locked
 from detmon.jobs.state.tables import writing
-from detmon.jobs.state.topics import TopicFeed
+from detmon.jobs.state.topics import MOST_LOSSES_TOLD, TopicFeed
 from detmon.monitors.checks import check_rejected
 from detmon.monitors.config import Config
 from detmon.monitors.digest import Digest
@@ -125,11 +125,12 @@ class Driver:
 
         The manifest's as-of time moves on in any case, but for an idle poll it waits for `commit`.
         """
-        manifest, self.faults = self.store.manifest, {}
+        manifest = self.store.manifest
         for feed in self.feeds:
             feed.patient = self._options.patient and not self._rebuilding
             with self._bearing_with(feed):
                 feed.survey(manifest.sources[feed.name], clock())
+                self.faults.pop(feed.name, None)  # only now, as a scrape may come while a broker is awaited
         as_of, changed = max(clock(), manifest.as_of), False
         # Nothing in a backlog is late for what came before it in the same backlog.
         horizon = horizon_of(self.config, manifest)
@@ -160,7 +161,6 @@ class Driver:
                 manifest.sources[feed.name].progress = manifest.ledger.get("newest", {}).get(feed.name)
         if self._rebuilding:
             check_rejected(self.config, self.ledger)
-            self._rebuilding = False
         if changed:
             self.commit()
             if expire(self.plan, self.store, self._cache, horizon_of(self.config, manifest)):
@@ -194,7 +194,7 @@ class Driver:
 
     def commit(self) -> None:
         self.store.commit()
-        self._uncommitted = False
+        self._uncommitted = self._rebuilding = False
         for feed in self.feeds:
             if feed.name not in self.faults:
                 feed.committed(self.store.manifest.sources[feed.name])
@@ -209,6 +209,11 @@ class Driver:
         ledger.notices.update(self._notices, self.faults.values(), self.events[-10:])
         for feed in self.feeds:
             ledger.notices.update(feed.notices, sources[feed.name].losses)
+            if len(sources[feed.name].losses) >= MOST_LOSSES_TOLD:
+                ledger.notices.add(
+                    f"RECORDS LOST: in all, {sources[feed.name].lost:,} offsets of {feed.name} were deleted "
+                    f"before they were read. Only the last {MOST_LOSSES_TOLD} losses are listed."
+                )
         if error := self._intake.missing_slice():
             ledger.notices.add(str(error))
         for side in SIDES:

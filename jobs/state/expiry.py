@@ -11,8 +11,9 @@ from detmon.jobs.state.manifest import Frozen, Manifest
 from detmon.jobs.state.revise import detectors_of
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.tables import Tables
-from detmon.jobs.state.windows import DetectorWindows, Frames, period_key, reach
+from detmon.jobs.state.windows import DetectorWindows, period_key, reach
 from detmon.monitors.config import Config
+from detmon.monitors.digest import Frames
 from detmon.monitors.periods import MIN_SCORES_ON_FIRST_DAY
 from detmon.monitors.plan import Plan
 from detmon.monitors.times import DAY, END_OF_TIME, NO_TIME, ceil_to

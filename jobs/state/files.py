@@ -154,7 +154,13 @@ class FileFeed(Feed):
             return True
         with open_file(file.path) as stream:
             stream.seek(pieces[0].start)
-            is_json = stream.read(64).lstrip().startswith(b"{")
+            rest = stream.read(file.size - pieces[0].start)
+        if b"\n" in rest and rest.count(b'"') % 2:
+            whole_lines = replace(file, size=pieces[0].start + rest.rindex(b"\n") + 1)
+            if not (yield from self._after_open_quote(file, whole_lines, seen, content)):
+                return False
+            return seen.offset == file.size or (yield from self._last_line(file, seen, content))
+        is_json = rest.lstrip().startswith(b"{")
         notice = f"{file.path}: the last line has no line end, so it waits until it is whole."
         if not is_json and time.time() < file.mtime + STILL_SECONDS:
             self._waits[file.path] = _Wait(file, notice, file.mtime + STILL_SECONDS, lags=False)
@@ -169,6 +175,25 @@ class FileFeed(Feed):
             return False
         yield from batches
         return True
+
+    def _after_open_quote(
+        self, file: File, whole_lines: File, seen: Seen, content: int | None
+    ) -> Generator[Parsed, None, bool]:
+        """A quote that is still open in a still file is a stray one, and spoils only its own line."""
+        if time.time() < file.mtime + STILL_SECONDS:
+            notice = (
+                f"{file.path}, line {seen.line}: a quote is not closed yet, so the lines from there wait."
+            )
+            self._waits[file.path] = _Wait(file, notice, file.mtime + STILL_SECONDS)
+            return False
+        where = self.config, self.side, self.index
+        for piece in pieces_from(*where, whole_lines, seen.offset, seen.line, final=True) or ():
+            with self._spooled(replace(piece, salt=seen.salt)) as batches:
+                if not self._advance(file, seen, content, piece, False):
+                    self._changed_meanwhile(file)
+                    return False
+                yield from batches
+        return seen.offset == whole_lines.size
 
     @contextlib.contextmanager
     def _spooled(self, piece: Piece) -> Iterator[Iterator[Parsed]]:

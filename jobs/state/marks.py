@@ -1,10 +1,14 @@
 """Know a file again by its content, since names, inodes and times all change when logs are rotated."""
 
+import contextlib
 import functools
 import os
+import re
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import BinaryIO
 
 from detmon.jobs.read import File
@@ -13,6 +17,9 @@ from detmon.jobs.state.manifest import Seen, Source
 from detmon.monitors.errors import InputError
 
 HEAD_BYTES = 1024
+_SECONDS_TO_TRUNCATE = 60
+_NUMBER = r"[-._][-0-9]+"
+"""What rotation adds to a name."""
 _MARKED_WHOLE = 4 << 20
 _SAMPLES, _SAMPLE_BYTES = 16, 64 << 10
 
@@ -80,6 +87,27 @@ def _rotated(seen: Seen, taken: set[str], names_in: Callable[[str], list[str]]) 
     return next((file for file in files if file and _continued(file, [seen])), None)
 
 
+def _unseen_rotations(log: Seen, taken: set[str], names_in: Callable[[str], list[str]]) -> list[File]:
+    """What a log held only between two looks at it, as when it was rotated twice."""
+    if not log.mtime or log.whole or log.strayed or "://" in log.path:
+        return []
+    folder, name = os.path.split(log.path)
+    numbered = re.compile(re.escape(name) + _NUMBER)
+    paths = (os.path.join(folder, other) for other in names_in(folder) if numbered.fullmatch(other))
+    files = (_local_file(path) for path in paths if path not in taken)
+    return [file for file in files if file and file.mtime > log.mtime]
+
+
+def _is_being_copied(file: File, logs: Collection[str]) -> bool:
+    """Whether it is a fresh, numbered copy of a log, or of its start. That is then about to be truncated."""
+    folder, name = os.path.split(file.path)
+    for number in re.finditer(_NUMBER, name) if time.time() < file.mtime + _SECONDS_TO_TRUNCATE else ():
+        if (log := os.path.join(folder, name[: number.start()] + name[number.end() :])) in logs:
+            with contextlib.suppress(InputError), open_file(file.path) as copy, open_file(log) as original:
+                return mark_of(copy, file.size) == mark_of(original, file.size)
+    return False
+
+
 def recognise(
     source: Source, listed: list[File], waiting: Collection[str], now: int, remembered_for: int
 ) -> tuple[list[tuple[File, Seen]], bool]:
@@ -103,6 +131,7 @@ def recognise(
             unknown += [] if seen and seen.strayed else [file]
     for seen in left:
         seen.gone_since = now
+    rotated = [replace(seen) for seen in (*left, *(seen for _, seen in todo if not seen.offset))]
     gone = [seen for seen in source.files if seen.gone_since is not None and seen.offset]
 
     def resume(file: File, seen: Seen, strayed: bool) -> None:
@@ -125,9 +154,16 @@ def recognise(
         if seen.gone_since is not None and (moved := _rotated(seen, taken, names_in)):
             resume(moved, seen, True)
             taken.add(moved.path)
+    strays = {file.path: file for log in rotated for file in _unseen_rotations(log, taken, names_in)}
     displaced = {seen.path for seen in gone}
-    for file in new:
-        source.files.append(seen := Seen(file.path, uuid.uuid4().hex[:12], again=file.path in displaced))
+    logs = {seen.path for seen in source.files if seen.gone_since is None and not seen.whole}
+    put_off = 0
+    for file in (*new, *strays.values()):
+        if _is_being_copied(file, logs):
+            put_off += file.path not in strays
+            continue
+        salt, strayed = uuid.uuid4().hex[:12], file.path in strays
+        source.files.append(seen := Seen(file.path, salt, again=file.path in displaced, strayed=strayed))
         todo.append((file, seen))
     count = len(source.files)
     source.files = [
@@ -135,4 +171,4 @@ def recognise(
         for seen in source.files
         if seen.gone_since is None or (seen.offset and seen.gone_since > now - remembered_for)
     ]
-    return todo, bool(left or unknown) or len(source.files) < count
+    return todo, bool(left or strays) or len(unknown) > put_off or len(source.files) < count

@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detmon.jobs import metric_files, progress, storage
 from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
-from detmon.jobs.state.windows import DetectorWindows
+from detmon.jobs.state.windows import ROWS_IN_HAND, DetectorWindows
 from detmon.jobs.threads import side_by_side, taking_turns
-from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, History, digest, published_ends
+from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, Frames, History, digest, published_ends
 from detmon.monitors.frames import series_in
 from detmon.monitors.plan import Plan
 from detmon.monitors.series import check_detector_count, slices_of
@@ -23,8 +22,6 @@ from detmon.monitors.series import check_detector_count, slices_of
 T = TypeVar("T")
 
 _STAMP = b"detmon.stamp"
-_ROWS_IN_HAND = 12_000_000
-"""Detectors are worked on side by side only while their stored rows come to this."""
 
 
 def detectors_of(plan: Plan, store: Store, cache: Cache) -> list[DetectorWindows]:
@@ -34,8 +31,7 @@ def detectors_of(plan: Plan, store: Store, cache: Cache) -> list[DetectorWindows
 
 
 def _each(work: Callable[[DetectorWindows], T], detectors: list[DetectorWindows]) -> list[T]:
-    largest = max((sum(block.rows for block in each.stored.blocks.values()) for each in detectors), default=1)
-    return side_by_side(work, detectors, _ROWS_IN_HAND // largest)
+    return side_by_side(work, detectors, ROWS_IN_HAND // max((each.rows for each in detectors), default=1))
 
 
 @dataclass
@@ -118,22 +114,22 @@ def _count_series(detector: DetectorWindows, fresh_overview: bool) -> int:
 
 def _history(detector: DetectorWindows) -> tuple[History, bool]:
     """The history, and whether its oldest part was left out for want of room."""
-    steps, is_cut_short = [], False
+    is_cut_short = False
 
-    def windows() -> Iterator[pd.DataFrame]:
+    def frames() -> Iterator[Frames]:
         nonlocal is_cut_short
         rows = 0
         for part in detector.parts():
-            frames = [frame for frame in part.load() if frame is not None]
-            rows += len(frames[0])
+            windows, steps = part.load()
+            rows += len(windows)
             if is_cut_short := part.frozen and rows > MAX_ROWS_PER_DETECTOR:
                 return
-            own, *of_steps = map(detector.judged, frames) if part.frozen else frames
-            steps.extend(of_steps)
-            yield own
+            if part.frozen:
+                windows, steps = detector.judged(windows), None if steps is None else detector.judged(steps)
+            yield windows, steps
 
     overview = detector.overview(fresh=False)
-    history = History.of(detector.plan, detector.detector, windows(), steps, detector.references, overview)
+    history = History.of(detector.plan, detector.detector, frames(), detector.references, overview)
     return history, is_cut_short
 
 

@@ -64,6 +64,10 @@ def adopt(config: Config, manifest: Manifest) -> None:
             f"{problem} Undo the change, or run with --rebuild, which reads the sources again and keeps the "
             "old state until the new one is whole."
         )
+    for name, source in manifest.sources.items():
+        was, now = (each.get("sources", {}).get(name, {}).get("kafka.topic") for each in (old, new))
+        if was != now:  # the old topic gave no record, and its offsets mean nothing in the new one
+            source.topic = None
     manifest.settings = new
 
 

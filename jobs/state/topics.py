@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 from detmon.jobs.kafka import Position, Survey, TopicReader
+from detmon.jobs.kafka.connection import NoSuchTopic
 from detmon.jobs.read import Parsed
 from detmon.jobs.state.feed import Feed
 from detmon.jobs.state.manifest import Source
 from detmon.monitors.config import Config
+from detmon.monitors.errors import RunError
 from detmon.monitors.records import Side
 
 _OFFSETS_AT_ONCE = 250_000
+MOST_LOSSES_TOLD = 10
 
 
 def _position(source: Source) -> Position:
@@ -21,14 +24,26 @@ class TopicFeed(Feed):
         super().__init__(config, side, index)
         self._reader = TopicReader(config, side, index)
         self._until: Survey | None = None
-        self._decoder_checked = False
+        self._decoder_checked = self._is_gone = False
 
     def survey(self, source: Source, now: int) -> None:
         self.moved, self.drained, self._until = False, False, None
         if not self._decoder_checked:
             self._reader.check_decoder()
             self._decoder_checked = True
-        survey, position = self._reader.survey(), _position(source)
+        position, self._is_gone = _position(source), False
+        try:
+            survey = self._reader.survey()
+        except NoSuchTopic:
+            if not position.offsets:
+                raise
+            notice = (
+                f"{self.name}: Kafka topic {self._reader.topic} is gone. What was read from it still counts."
+            )
+            if self.patient:
+                raise RunError(notice) from None
+            self.notices, self._is_gone = [notice], True
+            return
         starts, losses = self._reader.resume(position, survey)
         self.lag = sum(max(bounds.end - starts[key], 0) for key, bounds in survey.partitions.items())
         if self.lag or losses or position != Position(survey.topic_id, starts):
@@ -42,14 +57,15 @@ class TopicFeed(Feed):
             source.topic, self.moved = increment.position.to_json(), True
             for loss in increment.losses:
                 source.lost += loss.count
-                source.losses = [*source.losses[-9:], loss.message]
+                source.losses = [*source.losses, loss.message][-MOST_LOSSES_TOLD:]
             self.lag = sum(increment.lag.values())
             self.drained = not self.lag
             yield None
 
     def committed(self, source: Source) -> None:
-        warning = self._reader.mirror(_position(source))
-        self.notices = [warning] if warning else []
+        if not self._is_gone:
+            warning = self._reader.mirror(_position(source))
+            self.notices = [warning] if warning else []
 
     def close(self) -> None:
         self._reader.close()

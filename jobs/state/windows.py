@@ -16,6 +16,7 @@ from detmon.jobs.threads import MOST_THREADS, side_by_side
 from detmon.monitors import history
 from detmon.monitors.config import Config
 from detmon.monitors.config.windows import Period
+from detmon.monitors.digest import Frames
 from detmon.monitors.frames import Series, series_in
 from detmon.monitors.lazy import cached_property
 from detmon.monitors.periods import OWN_FILES, reference_periods
@@ -29,11 +30,8 @@ from detmon.monitors.windows import span_length, spans_touched
 
 _NOT_MEASURED = {"name", "scores", "labels", "reference", "alerts", "report", "explain", "publish"}
 _NOT_MEASURED |= {"output", "state", "keep", "poll", "max_rejected", "detectors", "probe"}
-_ROWS_WORTH_THREADS = 200_000
-"""A day. With this many, detectors are too large to be worked on side by side, so their days are."""
-
-Frames = tuple[pd.DataFrame, pd.DataFrame | None]
-"""Windows, and for a span its steps."""
+ROWS_IN_HAND = 12_000_000
+"""Detectors are worked on side by side while their rows come to this. Past half of it, their days are."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,10 @@ class DetectorWindows:
     @property
     def is_empty(self) -> bool:
         return not self._blocks
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self._blocks.values())
 
     @property
     def inputs(self) -> str:
@@ -172,8 +174,7 @@ class DetectorWindows:
 
             return self._cache.made(("tally", self.detector, day), stamps[day], make)
 
-        large = sum(self._blocks[day].rows for day in days) > _ROWS_WORTH_THREADS * len(days)
-        tallies = side_by_side(one, days, MOST_THREADS if large else 1)
+        tallies = side_by_side(one, days, MOST_THREADS if 2 * self.rows > ROWS_IN_HAND else 1)
         return history.Traffic(self.plan, self.detector, tallies, self.references)
 
     def open_spans(self) -> list[int]:

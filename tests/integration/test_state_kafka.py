@@ -1,5 +1,7 @@
 """Incremental runs and the stream, from a real broker."""
 
+import time
+
 import numpy as np
 import pytest
 from support.crashes import Crasher, kill_at_each_step
@@ -7,7 +9,7 @@ from support.increments import KEYS, Monitor, cut, label, score
 from support.oracle import dated, messy_traffic
 from support.streams import Stream, until
 
-from detmon.monitors.errors import RunError
+from detmon.monitors.errors import InputError, RunError
 
 pytestmark = pytest.mark.servers
 
@@ -53,6 +55,18 @@ def test_runs_go_on_from_their_offsets_and_tell_of_those_lost(tmp_path, broker):
     assert sum(broker.group_offsets(name, name).values()) == len(scores) + 7
 
 
+def test_a_new_rule_applies_when_a_topic_is_gone(tmp_path, broker):
+    topics = Topics(tmp_path, broker)
+    topics.send([score("x", 1)], [label("x", 2)])
+    topics.monitor.run(5)
+    broker.delete_topic(topics.names["scores"])
+    outcome = topics.monitor.run(5, alerts={"rules": [{"name": "new", "metric": "flag_rate", "above": 0.5}]})
+    assert "new" in set(outcome.states["rule"])
+    assert any("is gone" in notice for notice in outcome.notices)
+    with pytest.raises(InputError, match="can't be read"):
+        topics.monitor.run(5, state="other")
+
+
 @pytest.mark.slow
 def test_killed_at_each_step_and_at_random_moments(tmp_path, broker):
     topics, random = Topics(tmp_path, broker), np.random.default_rng(0)
@@ -79,6 +93,9 @@ def test_a_stream_outlasts_its_broker_and_bad_records(tmp_path, broker, capsys):
         try:
             broker.stop()
             until(lambda: stream.samples("detmon_stream_source_up") == [0, 0])
+            for _ in range(40):  # also while the next polls wait for the broker
+                assert stream.samples("detmon_stream_source_up") == [0, 0]
+                time.sleep(0.1)
             assert any("does not answer" in notice for notice in stream.outcome(lambda o: o.notices).notices)
             with pytest.raises(RunError, match="does not answer"):
                 topics.monitor.run(5, state="other")

@@ -119,6 +119,13 @@ def test_a_last_line_with_no_end_is_read_once_the_file_is_still(follower):
     assert follower.read() == [4]
 
 
+def test_a_last_record_of_several_lines_needs_no_line_end(follower):
+    log = follower.folder / "a.csv"
+    log.write_text('id,time,note,score\nt1,2026-01-01,"x\ny",1')
+    age(log)
+    assert follower.read() == [1]
+
+
 def test_a_line_that_goes_on_after_it_was_read_is_reported(follower):
     log = follower.folder / "a.csv"
     log.write_text(HEADER + lines(1).rstrip())
@@ -165,6 +172,53 @@ def test_rotation_loses_and_repeats_nothing(tmp_path, path, rotate):
     append(log, HEADER + lines(8))
     assert follower.read() == [8]
     assert not follower.feed.events
+
+
+def test_a_look_between_copying_and_truncating_repeats_nothing(follower):
+    log, copy = follower.folder / "a.csv", follower.folder / "a.csv.1"
+    log.write_text(HEADER + lines(1, 2))
+    assert follower.read() == [1, 2]
+    copy.write_text(HEADER + lines(1))
+    assert follower.read() == []
+    assert not follower.feed.moved
+    append(log, lines(3))
+    shutil.copy(log, copy)
+    assert follower.read() == [3]
+    log.write_text(HEADER + lines(4))
+    assert follower.read() == [4]
+
+
+@pytest.mark.parametrize("before", [(), (1,)], ids=["empty", "begun"])
+def test_a_log_that_was_rotated_twice_between_looks_is_read_whole(tmp_path, before):
+    follower = Follower(tmp_path, "in/a.csv")
+    log, history = follower.folder / "a.csv", follower.folder / "a.csv.3"
+    for path, numbers in ((history, [9]), (log, before)):
+        path.write_text(HEADER + lines(*numbers))
+        age(path)
+    assert follower.read() == list(before)
+    for number, name in ((2, "a.csv.2"), (3, "a.csv.1")):
+        append(log, lines(number))
+        log.rename(follower.folder / name)
+        log.write_text(HEADER)
+    append(log, lines(4))
+    (follower.folder / "a.csv.old").write_text(HEADER + lines(8))
+    assert follower.read() == [2, 3, 4]
+    assert follower.read() == []
+
+
+@pytest.mark.parametrize("last", ["", "t5,2026-"])
+def test_a_stray_quote_spoils_only_its_line_once_the_file_is_still(follower, last):
+    log = follower.folder / "a.csv"
+    log.write_text(HEADER + lines(1) + 't2,2026-01-01,"cut off\n' + lines(3, 4) + last)
+    assert follower.read() == [1]
+    assert "line 3: a quote is not closed" in follower.feed.notices[0]
+    assert not follower.feed.drained
+    age(log)
+    assert follower.read() == [3, 4]
+    assert [row["line"] for parsed in follower.batches for row in parsed.rejected] == [3]
+    assert follower.feed.drained
+    append(log, lines(5).removeprefix(last))
+    assert follower.read() == [5]
 
 
 def test_a_replaced_file_is_read_again_even_at_the_same_size(follower):
