@@ -37,12 +37,19 @@ def check_agreement(name: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> None
 def compare(folder: Path, sizes: dict[str, int], rivals: list[str], repeats: int) -> dict[str, Cost]:
     config = folder / "standard.yaml"
     config.write_text(yaml.safe_dump(standard_job.config(windows={"sizes": list(sizes)})))
-    costs = {"detmon": cost_of_run(config, repeats)}
-    ours = read_ours(folder)
-    for name in rivals:
-        output = folder / f"{name}.parquet"
-        command = sys.executable, RIVALS / f"{name}.py", folder, output, *sizes.values()
-        cost = cost_of(*command, repeats=repeats if name == "script" else 1)
+    outputs = {name: folder / f"{name}.parquet" for name in rivals}
+
+    def cost_of_rival(name: str) -> Cost:
+        return cost_of(sys.executable, RIVALS / f"{name}.py", folder, outputs[name], *sizes.values())
+
+    # By turns, so that a drift in the machine's speed falls on both.
+    rounds = [(cost_of_run(config), cost_of_rival("script")) for _ in range(repeats)]
+    ratios = sorted(script.seconds / detmon.seconds for detmon, script in rounds)
+    print(f"\nThe script's time over ours, by round: {', '.join(f'{ratio:.2f}' for ratio in ratios)}", end="")
+    of_detmon, of_script = (sorted(costs)[repeats // 2] for costs in zip(*rounds, strict=True))
+    costs, ours = {"detmon": of_detmon}, read_ours(folder)
+    for name, output in outputs.items():
+        cost = of_script if name == "script" else cost_of_rival(name)
         theirs = pd.read_parquet(output).set_index(KEY)
         check_agreement(name, ours, theirs)
         if "seconds" in theirs:
@@ -63,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scores", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument(
-        "--repeats", type=int, default=3, help="runs of detmon and the script with 24h windows"
+        "--repeats", type=int, default=5, help="rounds of detmon and the script with 24h windows"
     )
     arguments = parser.parse_args()
     for scores in arguments.scores:

@@ -25,6 +25,7 @@ from detmon.jobs.transforms.join import JoinLabels
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.measure import MeasureWindows
 from detmon.jobs.transforms.read import ReadRecords, list_inputs
+from detmon.jobs.transforms.stage import each
 from detmon.jobs.transforms.write import WriteMetrics
 from detmon.monitors.config import Config
 from detmon.monitors.errors import InputError
@@ -61,16 +62,14 @@ def _build(
     pipeline: Any, config: Config, as_of: int, layout: Layout, inputs: list[Any], staging: str
 ) -> None:
     records = pipeline | "Read" >> ReadRecords(config, as_of, layout, inputs)
-    _ = records.rejected | "WriteRejected" >> beam.Map(_write_rejected, staging, "a")
+    _ = records.rejected | "WriteRejected" >> each(_write_rejected, staging, "a")
     joined = records | "Join" >> JoinLabels(config, as_of, layout)
     measured = joined | "Measure" >> MeasureWindows(config, layout)
     for rejected in measured.rejected:
-        _ = rejected | "WriteRejectedReference" >> beam.Map(_write_rejected, staging, "b")
+        _ = rejected | "WriteRejectedReference" >> each(_write_rejected, staging, "b")
     _ = measured | "WriteMetrics" >> WriteMetrics(storage.join(staging, "metrics"))
     digests = beam.pvalue.AsIter(measured | "Digest" >> DigestDetectors(layout.packer))
-    _ = measured.plan | "Conclude" >> beam.Map(
-        _conclude, staging, beam.pvalue.AsIter(measured.ledgers), digests
-    )
+    _ = measured.plan | "Conclude" >> each(_conclude, staging, beam.pvalue.AsIter(measured.ledgers), digests)
 
 
 def _write_rejected(part: tuple[str, bytes], staging: str, prefix: str) -> None:

@@ -74,7 +74,7 @@ def main() -> None:
         logging.basicConfig(level=logging.INFO)
     else:
         _quiet_beam()
-    process.tune()
+    process.tune(brief=sys.argv[1:2] == ["run"])
     if sys.argv[1:2] in (["run"], ["stream"], ["demo"]) and "--" not in sys.argv:
         process.skip_beam_connectors()
     signal.signal(

@@ -9,9 +9,10 @@ from types import ModuleType
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 
 
-def tune() -> None:
+def tune(brief: bool = False) -> None:
+    """A `brief` process ends before its garbage can pile up."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the stages bring their own threads
-    gc.set_threshold(400_000, 20, 20)  # imports make many objects and no garbage
+    gc.set_threshold(400_000 if brief else 50_000, 20, 20)  # imports make many objects and no garbage
     if sys.platform == "linux":
         _reuse_freed_memory()
 

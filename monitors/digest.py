@@ -24,6 +24,9 @@ MAX_ROWS_PER_DETECTOR = 5_000_000
 _ROWS_WORTH_A_FRAME = 10_000
 SORT_KEY = ["window", "slice", "slice_value", "window_end"]
 
+Frames = tuple[pd.DataFrame, pd.DataFrame | None]
+"""Some windows, and if they are rolling ones, their steps."""
+
 
 @dataclass(frozen=True)
 class History:
@@ -43,38 +46,33 @@ class History:
     def of(
         plan: Plan,
         detector: str,
-        windows: Iterable[pd.DataFrame],
-        steps: Iterable[pd.DataFrame],
+        parts: Iterable[Frames],
         references: Sequence[Reference],
         overview: Overview,
     ) -> "History":
-        """From parts in any order, of which few need be in memory at once. `steps` are asked for last."""
-        judged, shown, rows = [], [], 0
-        for frame in _gathered(windows):
+        """From parts in any order, of which few need be in memory at once."""
+        judged, shown, steps, rows = [], [], [], 0
+        none = overview.rows.iloc[:0]
+        for some in _gathered(parts):
+            frame = _joined([windows for windows, _ in some], none)
             check_row_count(rows := rows + len(frame), MAX_ROWS_PER_DETECTOR)
             judged.append(frame.take(np.flatnonzero([name in JUDGED_COLUMNS for name in frame]), axis=1))
             shown.append(frame[_may_be_shown(plan, frame)])
-        none = overview.rows.iloc[:0]
-        return History(
-            detector,
-            _joined(judged, none),
-            _joined(list(filter(len, steps)), none),
-            _joined(shown, none).sort_values(SORT_KEY, ignore_index=True),
-            references,
-            overview,
-        )
+            steps += [own for _, own in some if own is not None]
+        in_order = _joined(shown, none).sort_values(SORT_KEY, ignore_index=True)
+        return History(detector, _joined(judged, none), _joined(steps, none), in_order, references, overview)
 
 
-def _gathered(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Small parts as one, since each frame has a fixed cost."""
-    waiting: list[pd.DataFrame] = []
-    for part in filter(len, parts):
+def _gathered(parts: Iterable[Frames]) -> Iterator[list[Frames]]:
+    """Small parts together, since each frame has a fixed cost."""
+    waiting: list[Frames] = []
+    for part in parts:
         waiting.append(part)
-        if sum(map(len, waiting)) >= _ROWS_WORTH_A_FRAME:
-            yield _joined(waiting, part)
+        if sum(len(windows) for windows, _ in waiting) >= _ROWS_WORTH_A_FRAME:
+            yield waiting
             waiting = []
     if waiting:
-        yield _joined(waiting, waiting[0])
+        yield waiting
 
 
 def _may_be_shown(plan: Plan, frame: pd.DataFrame) -> Bools:
@@ -85,6 +83,7 @@ def _may_be_shown(plan: Plan, frame: pd.DataFrame) -> Bools:
 
 
 def _joined(parts: list[pd.DataFrame], none: pd.DataFrame) -> pd.DataFrame:
+    parts = list(filter(len, parts))
     return pd.concat(parts, ignore_index=True) if len(parts) > 1 else next(iter(parts), none)
 
 

@@ -9,7 +9,7 @@ from detmon.monitors.records import Floats, Ints
 BINS = 10
 BIN_COLUMNS = [f"bin_{index}" for index in range(BINS)]
 _SMOOTHING = 0.5
-_SEARCHED = 16
+_HALVES = (8, 4, 2, 1)
 
 
 def decile_edges(scores: Floats) -> Floats:
@@ -37,11 +37,11 @@ def bins_of(scores: Floats, codes: Ints, edges: Floats) -> Ints:
             bins += (scores > edge).view(np.uint8)
         return bins
     # Looking an edge up costs five times as much as comparing with it, so search by halves.
-    table = np.full((len(edges), _SEARCHED), np.inf)
+    table = np.full((len(edges), 2 * _HALVES[0]), np.inf)
     table[:, : BINS - 1] = edges
-    flat, first = table.ravel(), codes * _SEARCHED
+    flat, first = table.ravel(), codes * table.shape[1]
     bins = np.zeros(len(scores), np.uint8)
-    for half in (8, 4, 2, 1):
+    for half in _HALVES:
         bins += (scores > flat[half - 1 :].take(first + bins, mode="clip")).view(np.uint8) * np.uint8(half)
     return bins
 

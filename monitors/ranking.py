@@ -90,6 +90,10 @@ def _columns(runs: list[Ints], of_positives: list[Ints]) -> tuple[Ints, tuple[in
     """The grades of some runs, end to end, as places in a table of kinds by each run's own levels.
 
     A last level lies below them all. The table lacks the last kind if no negative is tied.
+
+    >>> columns, shape = _columns([np.array([0, 1, 4, 6, 9])], [np.array([1, 4])])
+    >>> columns.tolist(), shape
+    ([0, 3, 4, 2, 2], (2, 3))
     """
     levels = [at[run_starts(at)] for at in map(np.sort, of_positives)]
     count, kinds = 1 + max(map(len, levels)), len(_KINDS)
@@ -99,6 +103,7 @@ def _columns(runs: list[Ints], of_positives: list[Ints]) -> tuple[Ints, tuple[in
     )
     parts = []
     for grades, at in zip(runs, levels, strict=True):
+        # A level and its ties take one grade each. The last stretch has no end, hence the clipping.
         lengths = np.ones(kinds * len(at) + 1, np.intp)
         lengths[0], lengths[kinds:-1:kinds] = at[0], at[1:] - at[:-1] - 2
         if at[-1] > _GRADES_WORTH_A_SEARCH * len(grades):

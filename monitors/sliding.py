@@ -32,6 +32,7 @@ def runs_side_by_side(lo: Ints, hi: Ints, columns_before: Ints, columns_until: I
     firsts = np.array([*_run_starts(lo, hi, columns_before, columns_until), len(lo)])
     firsts, lasts = firsts[:-1], firsts[1:] - 1
     lengths, widths = lasts - firsts + 1, columns_until[lasts] - columns_before[firsts] + 1
+    # By classes of nearly equal length, and then by width, so that neighbours need little padding.
     order = np.lexsort((widths, np.ceil(np.log(lengths) / np.log(_PADDING_BORNE))))
     while len(order):
         some = order[: max(_NUMBERS_AT_ONCE // (2 * widths[order[0]]), 1)]

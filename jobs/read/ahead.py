@@ -15,6 +15,7 @@ from detmon.jobs.read.reader import raws_of
 from detmon.monitors.config import Config
 
 MOST_BYTES = 400_000_000
+_SECONDS_TO_STOP = 2
 
 _running: dict[str, "ReadAhead"] = {}
 """By token, which is all that a pipeline can carry."""
@@ -57,6 +58,8 @@ class ReadAhead:
     def __exit__(self, *_: object) -> None:
         self._stopping = True
         del _running[self.token]
+        self._thread.join(_SECONDS_TO_STOP)  # it may be scanning a huge file, and then is left behind
+        self._begun.clear()
 
     def pieces(self) -> list[Piece]:
         return self._pieces.result()

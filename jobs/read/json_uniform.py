@@ -74,9 +74,12 @@ def _table(
             continue
         kind = columns[name].type if name in columns else None
         values = _between(text, places[index] + len(form.frame[index]), places[index + 1])
-        if (found := (values if kind == pa.string() else None) if quoted else _bare(values, kind)) is None:
+        if not quoted:
+            values = _bare(values, kind)
+        if values is None or (quoted and kind != pa.string()):
             return None
-        columns |= {name: found} if name in columns else {}
+        if name in columns:
+            columns[name] = values
     return pa.table(columns)
 
 

@@ -9,30 +9,33 @@ from detmon.jobs import progress
 from detmon.jobs.parcels import Packer, unpack_value
 from detmon.jobs.threads import taking_turns
 from detmon.jobs.transforms.measure import Measured, Part, references_of
-from detmon.jobs.transforms.stage import Stage
+from detmon.jobs.transforms.stage import Stage, each
 from detmon.monitors.digest import History, digest
 from detmon.monitors.plan import Plan
 
 
 def _digest(
     group: tuple[str, Iterable[Part]], packer: Packer, plan: Plan, series: Iterable[Any], references: Any
-) -> bytes:
+) -> list[bytes]:
     detector, parts = group[0], list(group[1])
     progress.advance("judging")
     with taking_turns(sum(part.rows for part in parts)):
         history = History.of(
             plan,
             detector,
-            (unpack_value(part.windows) for part in parts if part.windows),
-            (unpack_value(part.steps) for part in parts if part.steps),
+            (
+                (unpack_value(part.windows), part.steps and unpack_value(part.steps))
+                for part in parts
+                if part.windows
+            ),
             references_of(detector, references),
             next(unpack_value(part.overview) for part in parts if part.overview),
         )
-        return packer.value(digest(plan, history, sum(series)))
+        return [packer.value(digest(plan, history, sum(series)))]
 
 
-def _count_series(group: tuple[str, Iterable[Part]]) -> int:
-    return len(frozenset().union(*(part.series for part in group[1])))
+def _count_series(group: tuple[str, Iterable[Part]]) -> list[int]:
+    return [len(frozenset().union(*(part.series for part in group[1])))]
 
 
 class DigestDetectors(Stage):
@@ -44,10 +47,10 @@ class DigestDetectors(Stage):
 
     def expand(self, measured: Measured) -> Any:
         groups = measured.parts | beam.GroupByKey()
-        return groups | "Digest" >> beam.Map(
+        return groups | "Digest" >> each(
             _digest,
             self._packer,
             beam.pvalue.AsSingleton(measured.plan),
-            beam.pvalue.AsIter(groups | beam.Map(_count_series)),
+            beam.pvalue.AsIter(groups | "CountSeries" >> each(_count_series)),
             beam.pvalue.AsMultiMap(measured.references),
         )

@@ -9,7 +9,7 @@ from detmon.jobs import progress
 from detmon.jobs.parcels import unpack_table
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.read import Records
-from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
+from detmon.jobs.transforms.stage import AsOf, Stage, Stateless, each, microseconds
 from detmon.monitors.checks import check_rejected, check_slice_columns
 from detmon.monitors.config import Config
 from detmon.monitors.history import census, shares_by_block
@@ -36,7 +36,7 @@ class Joined(NamedTuple):
     """Those of reading and of the join: together they account for every record."""
 
 
-class _JoinBucket(beam.DoFn):
+class _JoinBucket(Stateless):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
 
@@ -54,12 +54,14 @@ class _JoinBucket(beam.DoFn):
         progress.advance("joining", 1 / self.layout.buckets)
 
 
-def _checked_plan(_: object, config: Config, as_of: int, strict: bool, ledgers: Iterable[Ledger]) -> Plan:
+def _checked_plan(
+    _: object, config: Config, as_of: int, strict: bool, ledgers: Iterable[Ledger]
+) -> list[Plan]:
     ledger = Ledger.total(ledgers)
     check_rejected(config, ledger)
     if strict:
         check_slice_columns(config, ledger)
-    return Plan.after_reading(config, as_of, ledger)
+    return [Plan.after_reading(config, as_of, ledger)]
 
 
 class JoinLabels(Stage):
@@ -79,7 +81,7 @@ class JoinLabels(Stage):
         plan = (
             records.buckets.pipeline
             | beam.Impulse()
-            | "Check" >> beam.Map(_checked_plan, *self._checks, beam.pvalue.AsIter(records.ledgers))
+            | "Check" >> each(_checked_plan, *self._checks, beam.pvalue.AsIter(records.ledgers))
         )
         joined = (
             records.buckets

@@ -1,4 +1,4 @@
-"""How a run's work is cut up. It changes speed and memory, never a result."""
+"""How a run's work is cut up. It changes speed and memory, never a figure."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from detmon.monitors.times import DAY
 _ROWS_PER_BUCKET = 375_000
 _MOST_BUCKETS = 4096
 _ROWS_WORTH_DAILY_BLOCKS = 32_000_000
-_MOST_DAYS = 16
+_MOST_DAYS = 7
 _ROWS_PER_PARCEL = 4000
 _FEWEST_DEALT, _MOST_DEALT = 100_000, 2_000_000
 

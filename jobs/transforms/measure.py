@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -12,7 +12,7 @@ from detmon.jobs.parcels import unpack_table, unpack_value
 from detmon.jobs.transforms.join import Joined, JoinLabels
 from detmon.jobs.transforms.layout import Layout
 from detmon.jobs.transforms.read import ReadRecords
-from detmon.jobs.transforms.stage import Stage
+from detmon.jobs.transforms.stage import Stage, Stateless, each
 from detmon.monitors import history
 from detmon.monitors.config import Config
 from detmon.monitors.frames import Series, series_in
@@ -71,7 +71,7 @@ class _Calendar:
         return history.overview_start(self.plan, self.newest_days[detector])
 
 
-def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], int]]) -> _Calendar:
+def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], int]]) -> Iterator[_Calendar]:
     days: dict[str, Counter[int]] = defaultdict(Counter)
     series = 1
     for census, bound in censuses:
@@ -79,7 +79,7 @@ def _calendar(plan: Plan, censuses: Iterable[tuple[dict[str, dict[int, int]], in
         for detector, counts in census.items():
             days[detector].update(counts)
     check_detector_count(len(days))
-    return _Calendar(
+    yield _Calendar(
         plan,
         {detector: reference_periods(plan.config, detector, counts) for detector, counts in days.items()},
         {detector: max(counts, default=NO_TIME // DAY) for detector, counts in days.items()},
@@ -113,7 +113,7 @@ def references_of(detector: str, parcels: Mapping[str, Iterable[bytes]]) -> list
     return sorted(map(unpack_value, parcels[detector]), key=lambda reference: reference.end)
 
 
-class _WithReferences(beam.DoFn):
+class _WithReferences(Stateless):
     """Keeps the last detector's references unpacked, as the next element often needs them too."""
 
     def __init__(self, layout: Layout) -> None:
@@ -184,26 +184,31 @@ class MeasureWindows(Stage):
 
     def expand(self, joined: Joined) -> Measured:
         layout, singleton = self._layout, beam.pvalue.AsSingleton
-        calendar = singleton(
-            joined.plan | "Calendar" >> beam.Map(_calendar, beam.pvalue.AsIter(joined.census))
-        )
+        calendar = singleton(joined.plan | "Calendar" >> each(_calendar, beam.pvalue.AsIter(joined.census)))
         references = (
             joined.blocks
-            | "ToReferences" >> beam.FlatMap(_to_references, layout.block, calendar)
+            | "ToReferences"
+            >> each(_to_references, layout.block, calendar).with_output_types(
+                tuple[tuple[str, int, int], bytes]
+            )
             | "ByReference" >> beam.GroupByKey()
-            | "References" >> beam.FlatMap(_reference, layout, singleton(joined.plan))
+            | "References"
+            >> each(_reference, layout, singleton(joined.plan)).with_output_types(tuple[str, bytes])
         )
         rejected: tuple[Any, ...] = ()
         if self._config.reference.scores:
             config = self._config.for_reference()
-            records = joined.plan.pipeline | "ReadReference" >> ReadRecords(config, END_OF_TIME, layout)
+            # What was read ahead has only the traffic's columns, though it may be of the same file.
+            read = ReadRecords(config, END_OF_TIME, replace(layout, ahead=None))
+            records = joined.plan.pipeline | "ReadReference" >> read
             files = records | "JoinReference" >> JoinLabels(config, END_OF_TIME, layout, need_slices=False)
             rejected = (records.rejected,)
             own = (
                 files.blocks
                 | "ToOwnReference" >> beam.MapTuple(lambda key, parcel: ((key[0], *OWN_FILES), parcel))
                 | "ByOwnReference" >> beam.GroupByKey()
-                | "OwnReferences" >> beam.FlatMap(_reference, layout, singleton(files.plan))
+                | "OwnReferences"
+                >> each(_reference, layout, singleton(files.plan)).with_output_types(tuple[str, bytes])
             )
             references = (references, own) | "AllReferences" >> beam.Flatten()
         by_detector = beam.pvalue.AsMultiMap(references)

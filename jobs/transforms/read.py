@@ -14,7 +14,7 @@ from detmon.jobs import progress
 from detmon.jobs.read import Parsed, Piece, list_pieces, parse_table, read_piece
 from detmon.jobs.read.ahead import begun
 from detmon.jobs.transforms.layout import Layout
-from detmon.jobs.transforms.stage import AsOf, Stage, microseconds
+from detmon.jobs.transforms.stage import AsOf, Stage, Stateless, each, microseconds
 from detmon.monitors.arrays import split_table
 from detmon.monitors.config import Config
 from detmon.monitors.ledger import Ledger, source_name
@@ -89,7 +89,7 @@ def split_by_bucket(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table
     return chain.from_iterable(split_table(table, _buckets_of(table, count), count))
 
 
-class _Deal(beam.DoFn):
+class _Deal(Stateless):
     """Turns batches into the three outputs. Small batches are gathered first, so many files cost little."""
 
     def __init__(self, config: Config, as_of: int, layout: Layout) -> None:
@@ -175,7 +175,7 @@ class ReadRecords(Stage):
         spread = (
             pipeline
             | beam.Impulse()
-            | "Tasks" >> beam.FlatMap(_numbered_tasks, self._inputs).with_output_types(tuple[int, Any])
+            | "Tasks" >> each(_numbered_tasks, self._inputs).with_output_types(tuple[int, Any])
             | beam.GroupByKey()
         )
         return _outputs(spread, self._deal)
@@ -203,11 +203,11 @@ class ValidateRecords(Stage):
         if not isinstance(tables, dict) or not tables or tables.keys() - {"scores", "labels"}:
             raise ValueError(f'ValidateRecords takes {{"scores": tables, "labels": tables}}, not {tables!r}')
         sides = [
-            one_side | f"Mark {side}" >> beam.Map(_marked, side).with_output_types(Any)
+            one_side | f"Mark {side}" >> each(_marked, side).with_output_types(Any)
             for side, one_side in tables.items()
         ]
         return _outputs(sides | beam.Flatten(), self._deal)
 
 
-def _marked(table: Any, side: Side) -> tuple[Side, Any]:
-    return side, table
+def _marked(table: Any, side: Side) -> list[tuple[Side, Any]]:
+    return [(side, table)]

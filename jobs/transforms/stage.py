@@ -1,5 +1,6 @@
-"""The base of our PTransforms."""
+"""The bases of our PTransforms and DoFns."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -21,3 +22,23 @@ class Stage(beam.PTransform):
     def default_type_hints(self) -> Any:
         """Stages pass named tuples of PCollections, which Beam's type checks would warn of at each use."""
         return IOTypeHints.empty()
+
+
+class Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """Beam searches every method for state and timers, again and again: 5% of a small run."""
+        return ["process"]
+
+
+class Each(Stateless):
+    """As `beam.FlatMap(function)` would have it."""
+
+    def __init__(self, function: Callable[..., Iterable[Any] | None]) -> None:
+        self._function = function
+
+    def process(self, element: Any, *arguments: Any) -> Iterable[Any]:
+        return self._function(element, *arguments) or ()
+
+
+def each(function: Callable[..., Iterable[Any] | None], *arguments: Any) -> Any:
+    return beam.ParDo(Each(function), *arguments)

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-import apache_beam as beam
 import pyarrow as pa
 
 from detmon.jobs import metric_files, storage
 from detmon.jobs.parcels import unpack_value
 from detmon.jobs.transforms.measure import Measured, Part
-from detmon.jobs.transforms.stage import Stage
+from detmon.jobs.transforms.stage import Stage, each
 
 
 def _tables(element: tuple[str, Part]) -> Iterator[pa.Table]:
@@ -22,7 +21,7 @@ class MetricTables(Stage):
     """Applied to `Measured`, it gives Arrow tables with the columns of metrics/."""
 
     def expand(self, measured: Measured) -> Any:
-        return measured.parts | beam.FlatMap(_tables)
+        return measured.parts | "Tables" >> each(_tables)
 
 
 def _write(element: tuple[str, Part], folder: str) -> Iterator[str]:
@@ -41,4 +40,4 @@ class WriteMetrics(Stage):
         self._folder = storage.absolute(folder)
 
     def expand(self, measured: Measured) -> Any:
-        return measured.parts | beam.FlatMap(_write, self._folder)
+        return measured.parts | "Write" >> each(_write, self._folder)

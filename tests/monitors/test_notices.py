@@ -12,7 +12,7 @@ from detmon.monitors.notices import KINDS, result_notices
 
 def notices(plan, rows, reference_rows=None):
     overview, references = measured(plan, rows, reference_rows)
-    history = History.of(plan, "d", [overview.rows], [], references, overview)
+    history = History.of(plan, "d", [(overview.rows, None)], references, overview)
     found = {notice.kind: notice.message for notice in result_notices(plan, [digest(plan, history, 1)])}
     assert set(found) <= set(KINDS)
     return found

@@ -67,11 +67,11 @@ def history_of(plan, frame):
     first = int(frame["time"].min())
     tallied = tally(plan, "d", rows, edges_for(plan, references, first, plan.as_of))
     traffic, sizes = history.Traffic(plan, "d", [tallied], references), plan.config.windows
-    windows, steps = zip(traffic.rolling(first, plan.last_end)) if sizes.rolling else ((), ())
+    parts = [traffic.rolling(first, plan.last_end)] if sizes.rolling else []
     named = [*{"all"}.intersection(sizes.sizes), *(period.name for period in sizes.periods)]
-    windows = [*windows, *map(traffic.period, named)]
+    parts += [(traffic.period(name), None) for name in named]
     overview = traffic.overview(history.overview_start(plan, max(days, default=NO_TIME // DAY)))
-    return History.of(plan, "d", windows, steps, references, overview)
+    return History.of(plan, "d", parts, references, overview)
 
 
 def judged(parts, rules=None, as_of=None, ledger=None, **keys):

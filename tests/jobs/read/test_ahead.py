@@ -1,5 +1,6 @@
 import pytest
 from support.reading import config_of, gather, put
+from support.runs import run_rows
 
 from detmon.jobs.read import ahead, lines, pieces, read_piece
 from detmon.jobs.read.ahead import ReadAhead, begun
@@ -47,3 +48,14 @@ def test_a_fault_is_left_for_the_pipeline_to_report(tmp_path):
 def test_a_missing_file_is_reported_to_whoever_asks_for_the_pieces(tmp_path):
     with ReadAhead(config_of(tmp_path)) as reader, pytest.raises(InputError, match="no such file"):
         reader.pieces()
+
+
+def test_a_reference_in_the_same_file_reads_its_own_columns(tmp_path, monkeypatch):
+    asked = []
+    hand_over = ReadAhead.hand_over
+    monkeypatch.setattr(ReadAhead, "hand_over", lambda *each: asked.append(each) or hand_over(*each))
+    rows = [{"id": n, "score": n / 40, "split": "test" if n < 30 else "live"} for n in range(40)]
+    reference = {"scores": {"path": "scores.csv", "where": {"split": "test"}}}
+    result = run_rows(tmp_path, rows, windows={"sizes": ["all"]}, reference=reference)
+    assert result.row()["flag_rate_shift"] == pytest.approx(19 / 40 - 9 / 30)
+    assert len(asked) == 1
