@@ -14,6 +14,13 @@ from detmon.monitors.outcome import Outcome
 from detmon.monitors.times import format_time, parse_time
 
 
+def load_writers() -> None:
+    """Do the part of `publish` that needs no outcome."""
+    from detmon.jobs.report.page import compile_templates
+
+    compile_templates()
+
+
 def publish(
     outcome: Outcome,
     *,

@@ -13,6 +13,7 @@ def tune(brief: bool = False) -> None:
     """A `brief` process ends before its garbage can pile up."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the stages bring their own threads
     gc.set_threshold(400_000 if brief else 50_000, 20, 20)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.001)  # or a thread that decodes waits 5 ms between calls while another imports
     if sys.platform == "linux":
         _reuse_freed_memory()
 

@@ -42,7 +42,9 @@ def measure(
     here = not beam_arguments and ReadAhead.can_serve(config)
     with ReadAhead(config) if here else contextlib.nullcontext() as ahead:
         from detmon.jobs.batch import run_batch
+        from detmon.jobs.outputs import load_writers
 
+        load_writers()  # now, while the other core has reading to do
         return run_batch(config, as_of, beam_arguments, ahead)
 
 

@@ -72,40 +72,55 @@ def rank(
     sizes = np.stack([until - before, hi - lo - (until - before)]).astype(float)
     fresh = run_starts(lo, hi, *(() if weights.factors is None else weights.factors.T))
     wanted = np.flatnonzero(fresh & (sizes > 0).all(axis=0))
-    of_positives = grades.take(places)
+    of_positives, of_negatives = grades.take(places), np.where(positive, np.iinfo(grades.dtype).max, grades)
     for runs in runs_side_by_side(lo[wanted], hi[wanted], before[wanted], until[wanted]):
         windows = wanted[runs]
         first, last = windows[0], windows[-1]
+        rows, own = list(map(slice, lo[first], hi[last])), map(slice, before[first], until[last])
         columns, shape = _columns(
-            [grades[start:end] for start, end in zip(lo[first], hi[last], strict=True)],
-            [of_positives[start:end] for start, end in zip(before[first], until[last], strict=True)],
+            [grades[run] for run in rows],
+            [
+                _levels(of_positives[some], of_negatives[run].min())
+                for run, some in zip(rows, own, strict=True)
+            ],
         )
-        for some, mass, squares in _weighted_counts(columns, shape, lo, hi, windows, weights):
-            sums[:, some] = _sums(mass, squares, target_fpr)
+        for part, mass, squares in _weighted_counts(columns, shape, lo, hi, windows, weights):
+            sums[:, part] = _sums(mass, squares, target_fpr)
     repeats = np.flatnonzero(fresh)[np.cumsum(fresh) - 1]
     return dict(zip(NAMES, _metrics(_Sums(*sums[:, repeats]), sizes), strict=True))
 
 
-def _columns(runs: list[Ints], of_positives: list[Ints]) -> tuple[Ints, tuple[int, int]]:
+def _levels(of_positives: Ints, top_negative: int) -> tuple[Ints, int]:
+    """A run's levels, and the grade at which the first begins: positives above every negative count as one.
+
+    >>> _levels(np.array([7, 1, 4]), top_negative=6)
+    (array([4, 7]), 0)
+    """
+    at = np.sort(of_positives)
+    at = at[run_starts(at)]
+    clear = int(np.searchsorted(at, top_negative - 1))
+    return (at[clear - 1 :], 0) if clear else (at, int(at[0]))
+
+
+def _columns(runs: list[Ints], levels: list[tuple[Ints, int]]) -> tuple[Ints, tuple[int, int]]:
     """The grades of some runs, end to end, as places in a table of kinds by each run's own levels.
 
     A last level lies below them all. The table lacks the last kind if no negative is tied.
 
-    >>> columns, shape = _columns([np.array([0, 1, 4, 6, 9])], [np.array([1, 4])])
+    >>> columns, shape = _columns([np.array([0, 1, 4, 6, 9])], [(np.array([1, 4]), 1)])
     >>> columns.tolist(), shape
     ([0, 3, 4, 2, 2], (2, 3))
     """
-    levels = [at[run_starts(at)] for at in map(np.sort, of_positives)]
-    count, kinds = 1 + max(map(len, levels)), len(_KINDS)
+    count, kinds = 1 + max(len(at) for at, _ in levels), len(_KINDS)
     # Levels cut the grades into stretches: above the first, at it, tied with it, above the second...
     of_stretch = (
         np.arange(kinds * count, dtype=np.min_scalar_type(-kinds * count)).reshape(kinds, count).T.ravel()
     )
     parts = []
-    for grades, at in zip(runs, levels, strict=True):
+    for grades, (at, start) in zip(runs, levels, strict=True):
         # A level and its ties take one grade each. The last stretch has no end, hence the clipping.
         lengths = np.ones(kinds * len(at) + 1, np.intp)
-        lengths[0], lengths[kinds:-1:kinds] = at[0], at[1:] - at[:-1] - 2
+        lengths[:2], lengths[kinds:-1:kinds] = (start, at[0] + 1 - start), at[1:] - at[:-1] - 2
         if at[-1] > _GRADES_WORTH_A_SEARCH * len(grades):
             parts.append(of_stretch.take(np.searchsorted(np.cumsum(lengths[:-1]), grades, side="right")))
         else:

@@ -14,7 +14,7 @@ from detmon.jobs.read.raw import Raw
 from detmon.jobs.read.reader import raws_of
 from detmon.monitors.config import Config
 
-MOST_BYTES = 400_000_000
+MOST_BYTES = 600_000_000
 _SECONDS_TO_STOP = 2
 
 _running: dict[str, "ReadAhead"] = {}

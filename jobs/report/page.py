@@ -40,6 +40,11 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def compile_templates() -> None:
+    for name in ("page.html", "detector.html", "parts.html"):
+        templates().get_template(name)
+
+
 def render(outcome: Outcome, drill_downs: Collection[str] = ()) -> str:
     """`drill_downs` are the names of the files in explain/."""
     config, episodes, status_of = outcome.plan.config, shown_episodes(outcome), statuses(outcome)

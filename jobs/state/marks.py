@@ -120,18 +120,22 @@ def recognise(
     files |= {path: file for path, seen in known.items() if seen.strayed and (file := _local_file(path))}
     left = [seen for path, seen in known.items() if path not in files]
     todo, unknown = [], []
+    blanks: dict[str, Seen] = {}  # nothing was read from these, so any file may have taken their place
     for path, file in files.items():
         seen = known.get(path)
         if path in waiting or (seen and (seen.size, seen.mtime) == (file.size, file.mtime)):
             continue
-        if seen and (not seen.offset or _continued(file, [seen])):
+        if seen and not seen.offset:
+            blanks[path] = seen
+            unknown.append(file)
+        elif seen and _continued(file, [seen]):
             todo.append((file, seen))
         else:
             left += [seen] if seen else []
             unknown += [] if seen and seen.strayed else [file]
     for seen in left:
         seen.gone_since = now
-    rotated = [replace(seen) for seen in (*left, *(seen for _, seen in todo if not seen.offset))]
+    maybe_rotated = [replace(seen) for seen in (*left, *blanks.values())]
     gone = [seen for seen in source.files if seen.gone_since is not None and seen.offset]
 
     def resume(file: File, seen: Seen, strayed: bool) -> None:
@@ -142,28 +146,28 @@ def recognise(
     new = []
     for file in unknown:
         if seen := _continued(file, gone):
-            resume(file, seen, False)
+            if blank := blanks.get(file.path):
+                blank.gone_since = now
+            resume(file, seen, bool(blank and blank.strayed))
         else:
             new.append(file)
-    taken = {
-        *(file.path for file in listed),
-        *(seen.path for seen in source.files if seen.gone_since is None),
-    }
+    changed = bool(left) or len(new) < len(unknown)
+    live = [seen for seen in source.files if seen.gone_since is None]
+    taken = {*(file.path for file in listed), *(seen.path for seen in live)}
     names_in = functools.cache(_names_in)
     for seen in left:
         if seen.gone_since is not None and (moved := _rotated(seen, taken, names_in)):
             resume(moved, seen, True)
             taken.add(moved.path)
-    strays = {file.path: file for log in rotated for file in _unseen_rotations(log, taken, names_in)}
-    displaced = {seen.path for seen in gone}
-    logs = {seen.path for seen in source.files if seen.gone_since is None and not seen.whole}
-    put_off = 0
+    strays = {file.path: file for log in maybe_rotated for file in _unseen_rotations(log, taken, names_in)}
+    displaced, logs = {seen.path for seen in gone}, {seen.path for seen in live if not seen.whole}
     for file in (*new, *strays.values()):
         if _is_being_copied(file, logs):
-            put_off += file.path not in strays
             continue
-        salt, strayed = uuid.uuid4().hex[:12], file.path in strays
-        source.files.append(seen := Seen(file.path, salt, again=file.path in displaced, strayed=strayed))
+        if not (seen := blanks.get(file.path)):
+            salt, again = uuid.uuid4().hex[:12], file.path in displaced
+            source.files.append(seen := Seen(file.path, salt, again=again, strayed=file.path in strays))
+            changed = True
         todo.append((file, seen))
     count = len(source.files)
     source.files = [
@@ -171,4 +175,4 @@ def recognise(
         for seen in source.files
         if seen.gone_since is None or (seen.offset and seen.gone_since > now - remembered_for)
     ]
-    return todo, bool(left or strays) or len(unknown) > put_off or len(source.files) < count
+    return todo, changed or len(source.files) < count

@@ -19,6 +19,7 @@ from detmon.jobs.state.manifest import Block, Detector, Manifest
 from detmon.jobs.state.records import SCHEMAS, SIDES, SOURCE
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.tables import Tables, writing
+from detmon.jobs.transforms.stage import each
 from detmon.monitors.arrays import run_starts, split_table
 from detmon.monitors.changes import rejoin
 from detmon.monitors.ledger import Ledger, source_name
@@ -130,7 +131,7 @@ def _tasks(job: _Job, new: dict[Side, pa.Table]) -> list[tuple[Any, list[bytes]]
     ]
 
 
-def _each(_: object, tasks: list[Any]) -> list[Any]:
+def _listed(_: object, tasks: list[Any]) -> list[Any]:
     return tasks
 
 
@@ -162,11 +163,11 @@ def take_in(
         _ = (
             pipeline
             | beam.Impulse()
-            | "Tasks" >> beam.FlatMap(_each, _tasks(job, new)).with_output_types(tuple[Any, Any])
+            | "Tasks" >> each(_listed, _tasks(job, new)).with_output_types(tuple[Any, Any])
             | "Spread" >> beam.GroupByKey()
-            | "Join" >> beam.FlatMap(_work, job).with_output_types(tuple[tuple[str, str, int], bytes])
+            | "Join" >> each(_work, job).with_output_types(tuple[tuple[str, str, int], bytes])
             | "ByBlock" >> beam.GroupByKey()
-            | "Store" >> beam.Map(_store_block, job)
+            | "Store" >> each(_store_block, job)
         )
         run_pipeline(pipeline)
         for side, day, segments in job.reports(".records"):

@@ -206,6 +206,23 @@ def test_a_log_that_was_rotated_twice_between_looks_is_read_whole(tmp_path, befo
     assert follower.read() == []
 
 
+@pytest.mark.parametrize("path", ["in", "in/a.csv"], ids=["within the path", "out of it"])
+def test_a_log_that_is_rotated_over_an_empty_one_repeats_nothing(tmp_path, path):
+    follower = Follower(tmp_path, path)
+    log, older = follower.folder / "a.csv", follower.folder / "a.csv.1"
+    log.write_text(HEADER)
+    age(log)
+    assert follower.read() == []
+    older.write_text("")
+    os.utime(older, (time.time() - 300,) * 2)
+    append(log, lines(1))
+    assert follower.read() == [1]
+    append(log, lines(2))
+    log.rename(older)
+    log.write_text(HEADER + lines(3))
+    assert follower.read() == [2, 3]
+
+
 @pytest.mark.parametrize("last", ["", "t5,2026-"])
 def test_a_stray_quote_spoils_only_its_line_once_the_file_is_still(follower, last):
     log = follower.folder / "a.csv"
