@@ -16,6 +16,10 @@ _EMBEDDED = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download Prism, a connection that nobody asked for.
 _MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunner", _EMBEDDED.lower()}
 _SAMPLER_NAP_MS = 5
+_NAMES_IN_TRACEBACKS = {
+    InputError: r"errors\.InputError|connection\.NoSuchTopic",
+    RunError: r"errors\.RunError",
+}
 
 
 class _Options(pipeline_options.PipelineOptions):
@@ -96,7 +100,7 @@ def own_errors() -> Iterator[None]:
         for kind in (InputError, RunError):
             text = f"errors.{kind.__name__}: {error}" if isinstance(error, kind) else str(error)
             # Runners hand back a traceback as text, with the step's name after the message.
-            pattern = rf"errors\.{kind.__name__}: (.*?)(?:\s*\[while running|\n\n|\Z)"
+            pattern = rf"(?:{_NAMES_IN_TRACEBACKS[kind]}): (.*?)(?:\s*\[while running|\n\n|\Z)"
             if found := re.search(pattern, text, re.DOTALL):
                 raise kind(found[1].strip()) from None
         raise
