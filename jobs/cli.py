@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from detmon.jobs import process
+from detmon.jobs import imports, process
 from detmon.monitors.errors import InputError, RunError
 
 COMMANDS = (
@@ -76,7 +76,7 @@ def main() -> None:
         _quiet_beam()
     process.tune(brief=sys.argv[1:2] == ["run"])
     if sys.argv[1:2] in (["run"], ["stream"], ["demo"]) and "--" not in sys.argv:
-        process.skip_beam_connectors()
+        imports.shorten_imports()
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that scratch files are removed

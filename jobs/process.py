@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import sys
-from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 
@@ -16,16 +15,6 @@ def tune(brief: bool = False) -> None:
     sys.setswitchinterval(0.001)  # or a thread that decodes waits 5 ms between calls while another imports
     if sys.platform == "linux":
         _reuse_freed_memory()
-
-
-def skip_beam_connectors() -> None:
-    """Beam imports those for BigQuery and MongoDB only to re-export them, which is a third of its import.
-
-    A runner of the user's choice may want them.
-    """
-    if "apache_beam" not in sys.modules:
-        for name in ("apache_beam.io.gcp.bigquery", "apache_beam.io.mongodbio"):
-            sys.modules[name] = ModuleType(name)
 
 
 def _reuse_freed_memory() -> None:

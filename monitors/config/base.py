@@ -26,9 +26,7 @@ local_zone: ContextVar[tzinfo] = ContextVar("local_zone", default=UTC)
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def as_list(value: Any) -> Any:
