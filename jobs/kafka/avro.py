@@ -12,10 +12,15 @@ from detmon.monitors.errors import InputError
 from detmon.monitors.times import SECOND
 
 _HEADER = 5
-_SCHEMA_NOT_FOUND = 40403
+_NOT_FOUND = (40401, 40402, 40403)
+"""The registry's codes for a subject, a version and a schema that it lacks."""
 _NUMBERS = ("timeout", "max.retries", "retries.wait.ms", "retries.max.wait.ms")
 
 Read = Callable[[bytes], Any]
+
+
+class _MissingReference(Exception):
+    pass
 
 
 class AvroDecoder:
@@ -63,14 +68,18 @@ class AvroDecoder:
         if schema.schema_type == "JSON":
             reader: Read = _read_json
         elif schema.schema_type in (None, "AVRO"):
-            reader = _avro_reader(schema_id, [*self._referred_to(schema, set()), schema.schema_str])
+            try:
+                referred = self._referred_to(schema, set())
+            except _MissingReference as missing:
+                return _rejecting(f"schema {schema_id} refers to {missing}, which the registry lacks")
+            reader = _avro_reader(schema_id, [*referred, schema.schema_str])
         else:
             reader = _rejecting(f"schema {schema_id} is {schema.schema_type}, not Avro: use kafka.decoder")
         self._readers[header] = reader
         return reader
 
     def _schema(self, schema_id: int) -> Any:
-        return self._ask(lambda client: client.get_schema(schema_id), absent=_SCHEMA_NOT_FOUND)
+        return self._ask(lambda client: client.get_schema(schema_id))
 
     def _referred_to(self, schema: Any, seen: set[tuple[str, int]]) -> list[str]:
         """The schemas that one refers to, each after those that it needs."""
@@ -83,15 +92,19 @@ class AvroDecoder:
         return texts
 
     def _version(self, subject: str, version: int) -> Any:
-        return self._ask(lambda client: client.get_version(subject, version, deleted=True)).schema
+        found = self._ask(lambda client: client.get_version(subject, version, deleted=True))
+        if found is None:
+            raise _MissingReference(f'version {version} of "{subject}"')
+        return found.schema
 
-    def _ask(self, request: Callable[[Any], Any], absent: int | None = None) -> Any:
+    def _ask(self, request: Callable[[Any], Any]) -> Any:
+        """None if the registry lacks it."""
         client, answer = self._connected(), None
         try:
             answer = request(client)
         # The client lets through its HTTP and OAuth libraries' errors, and those of parsing a stray page.
         except Exception as failure:
-            if absent is None or getattr(failure, "error_code", None) != absent:
+            if getattr(failure, "error_code", None) not in _NOT_FOUND:
                 self._fail(failure)
         self._has_answered = True
         return answer

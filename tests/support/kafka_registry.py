@@ -55,6 +55,9 @@ class Registry:
         }
         return number
 
+    def delete_for_good(self, number):
+        del self._pages[f"/schemas/ids/{number}"], self._pages[f"/subjects/s{number}/versions/1"]
+
     def encode(self, number, record):
         import fastavro
 
@@ -72,6 +75,8 @@ class Registry:
             return 200, self._pages[path]
         if path.startswith("/schemas/ids/"):
             return 404, {"error_code": 40403, "message": "Schema not found"}
+        if path.startswith("/subjects/"):
+            return 404, {"error_code": 40401, "message": "Subject not found"}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
 

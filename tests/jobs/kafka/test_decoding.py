@@ -46,6 +46,17 @@ def test_schemas_may_refer_to_others(registry):
     assert decoder(registry=registry.url).decode([registry.encode(outer, row)]) == [row]
 
 
+def test_a_reference_that_was_deleted_rejects_only_the_values_that_need_it(registry):
+    inner = registry.register(record("Inner", language="string"))
+    outer = registry.register(record("Outer", inner="Inner"), references=[inner])
+    plain = registry.register(record("Score", id="string"))
+    values = [registry.encode(outer, {"inner": {"language": "en"}}), registry.encode(plain, {"id": "a"})]
+    registry.delete_for_good(inner)
+    fault, good = decoder(registry=registry.url).decode(values)
+    assert str(fault) == 'schema 2 refers to version 1 of "s1", which the registry lacks'
+    assert good == {"id": "a"}
+
+
 def test_a_bad_value_spoils_only_itself(registry):
     number = registry.register(record("Score", id="string", score="double"))
     proto, text = registry.register({}, "PROTOBUF"), registry.register({}, "JSON")
