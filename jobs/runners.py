@@ -16,10 +16,6 @@ _EMBEDDED = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download Prism, a connection that nobody asked for.
 _MEANS_EMBEDDED = {"direct", "directrunner", "fnapirunner", "switchingdirectrunner", _EMBEDDED.lower()}
 _SAMPLER_NAP_MS = 5
-_NAMES_IN_TRACEBACKS = {
-    InputError: r"errors\.InputError|connection\.NoSuchTopic",
-    RunError: r"errors\.RunError",
-}
 
 
 class _Options(pipeline_options.PipelineOptions):
@@ -98,9 +94,11 @@ def own_errors() -> Iterator[None]:
         yield
     except Exception as error:
         for kind in (InputError, RunError):
-            text = f"errors.{kind.__name__}: {error}" if isinstance(error, kind) else str(error)
+            if isinstance(error, kind):
+                raise kind(re.sub(r"\s*\[while running.*", "", str(error), flags=re.DOTALL)) from None
             # Runners hand back a traceback as text, with the step's name after the message.
-            pattern = rf"(?:{_NAMES_IN_TRACEBACKS[kind]}): (.*?)(?:\s*\[while running|\n\n|\Z)"
-            if found := re.search(pattern, text, re.DOTALL):
+            names = "|".join(f"{each.__module__}.{each.__name__}" for each in (kind, *kind.__subclasses__()))
+            pattern = rf"(?:{names}): (.*?)(?:\s*\[while running|\n\n|\Z)"
+            if found := re.search(pattern, str(error), re.DOTALL):
                 raise kind(found[1].strip()) from None
         raise
