@@ -6,12 +6,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from support import incident
+from support.increments import Monitor, score
 from support.prometheus import Pushgateway, promtool, samples
 from support.runs import detmon, write_config, write_csv
+from support.streams import KEYS, Stream, until
 
 from detmon.jobs.prometheus import gateway as client
 from detmon.jobs.prometheus import names
 from detmon.jobs.prometheus.snapshot import snapshot_text
+from detmon.jobs.stream import pusher
 from detmon.monitors.config import Config
 from detmon.monitors.errors import RunError
 
@@ -130,3 +133,18 @@ def test_a_failed_push_exits_1_keeps_the_files_and_shows_no_secret(tmp_path, mon
     files = {file.name: file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file()}
     assert {"run.json", "alerts.parquet", "metrics.prom", "report.html", "summary.csv"} <= set(files)
     assert not any(b"hunter2" in text for text in (*files.values(), (done.stdout + done.stderr).encode()))
+
+
+def test_a_stream_outlasts_its_gateway_and_then_pushes_the_newest(tmp_path, gateway, capsys, monkeypatch):
+    monkeypatch.setattr(pusher, "_RETRY_SECONDS", 0.1)
+    monitor = Monitor(tmp_path / "monitor").add([score("x", 1)])
+    gateway.stop()
+    with Stream(monitor, capsys, hours=5, publish=KEYS["publish"] | {"pushgateway": gateway.url}) as stream:
+        until(lambda: stream.logged("push_failed"))
+        monitor.add([score("y", 2)])
+        stream.after(2, 0)
+        gateway.start()
+        until(lambda: stream.logged("push_recovered"))
+        assert len(stream.logged("push_failed")) == 1
+    used = {k["side"]: value for k, value in gateway.samples("detmon_records") if k["fate"] == "used"}
+    assert used["scores"] == 2

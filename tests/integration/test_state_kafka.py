@@ -55,6 +55,31 @@ def test_runs_go_on_from_their_offsets_and_tell_of_those_lost(tmp_path, broker):
     assert sum(broker.group_offsets(name, name).values()) == len(scores) + 7
 
 
+def test_losses_too_many_to_list_are_totalled(tmp_path, broker):
+    topics = Topics(tmp_path, broker)
+    name, partitions = topics.names["scores"], range(12)
+    broker.grow_topic(name, len(partitions))
+    topics.send([score("x", 1)], partition=0)
+    topics.monitor.run(5)
+    for partition in partitions:
+        broker.send(name, [b"{}"] * 2, partition)
+        broker.expire(name, partition, 2 + (partition == 0))
+    losses = [notice for notice in topics.monitor.run(5).notices if "RECORDS LOST" in notice]
+    assert len(losses) == 11
+    assert any("in all, 24 offsets" in notice for notice in losses)
+
+
+def test_a_topic_that_gave_no_record_may_be_swapped_for_another(tmp_path, broker):
+    wrong, right = Topics(tmp_path, broker), Topics(tmp_path, broker)
+    broker.send(wrong.names["scores"], [b"{}"] * 3, partition=0)
+    broker.expire(wrong.names["scores"], 0, 3)
+    wrong.monitor.run(5)
+    right.send([score(f"t{n}", 1) for n in range(5)], partition=0)
+    outcome = right.monitor.run(5)
+    assert outcome.ledger.counts("scores")["used"] == 5
+    assert not [notice for notice in outcome.notices if "LOST" in notice]
+
+
 def test_a_new_rule_applies_when_a_topic_is_gone(tmp_path, broker):
     topics = Topics(tmp_path, broker)
     topics.send([score("x", 1)], [label("x", 2)])

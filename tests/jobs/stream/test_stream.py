@@ -9,8 +9,9 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.increments import Monitor, label, score
+from support.increments import Monitor, cut, label, score
 from support.oracle import at, messy_traffic
 from support.streams import KEYS, Stream, get, samples, until
 
@@ -110,4 +111,22 @@ def test_the_command_stops_cleanly_on_sigterm(tmp_path):
     assert all(re.match(r"\S+Z (info|warning) ", line) for line in lines), lines
     assert any("0 scores, 1 labels" in line for line in lines)
     assert json.loads((monitor.output / "run.json").read_text())["labels"]["used"] == 1
+    monitor.assert_equals_full(monitor.run(1e5), 1e5)
+
+
+@pytest.mark.slow
+def test_a_stream_that_is_killed_loses_nothing(tmp_path):
+    monitor, random, (scores, labels) = Monitor(tmp_path), np.random.default_rng(0), messy_traffic(3)
+    command = [Path(sys.executable).parent / "detmon", "stream", monitor.write_config(**KEYS)]
+    parts = zip(cut(scores, 6, random), cut(labels, 6, random), strict=True)
+    for first, second in zip(parts, parts, strict=True):
+        monitor.add(*first)
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert any(" scores, " in line for line in process.stderr)
+                monitor.add(*second)
+                threading.Event().wait(random.uniform(0.05, 0.6))
+            finally:
+                process.kill()
+        assert process.returncode == -signal.SIGKILL
     monitor.assert_equals_full(monitor.run(1e5), 1e5)
