@@ -24,6 +24,8 @@ def decile_edges(scores: Floats) -> Floats:
 
 def edges_by_value(scores: Floats, codes: Ints, values: list[str]) -> dict[str, Floats]:
     """The edges of each value that has a score."""
+    if len(values) == 1:
+        return {values[0]: decile_edges(scores)}
     ends = np.cumsum(np.bincount(codes, minlength=len(values)))
     groups = np.split(scores.take(group_order(codes, len(values))), ends[:-1])
     return {value: decile_edges(group) for value, group in zip(values, groups, strict=True) if len(group)}

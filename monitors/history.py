@@ -88,8 +88,7 @@ class Traffic:
         self, plan: Plan, detector: str, tallies: Sequence[Tally], references: Sequence[Reference]
     ) -> None:
         self._config, self._detector, self._references = plan.config, detector, references
-        self._tallies = sorted(tallies, key=lambda tally: tally.start)
-        self._measurer = Measurer(plan, detector, self._tallies, [reference.end for reference in references])
+        self._measurer = Measurer(plan, detector, tallies, [reference.end for reference in references])
 
     def rolling(self, first: int, last: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The rolling windows, and the steps, that end in [first, last]. There must be a rolling size."""
@@ -103,7 +102,7 @@ class Traffic:
         return compare(self._measurer.period(name, *bounds), self._references)
 
     def overview(self, start: int) -> Overview:
-        tallies = [tally for tally in self._tallies if tally.end > start]
+        tallies = [tally for tally in self._measurer.tallies if tally.end > start]
         if "all" in self._config.windows.sizes:
             rows = self._measurer.period("all")
         else:

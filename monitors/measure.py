@@ -59,9 +59,9 @@ class Measurer:
     ) -> None:
         self.plan, self.detector, self.reference_ends = plan, detector, list(reference_ends)
         self.slices = slices_of(plan.config)
-        tallies = sorted(tallies, key=lambda tally: tally.start)
-        self.labelled = Labelled.concat([tally.labelled for tally in tallies])
-        self.timelines = {name: Timeline(name, tallies, self.labelled) for name in self.slices}
+        self.tallies = sorted(tallies, key=lambda tally: tally.start)
+        self.labelled = Labelled.concat([tally.labelled for tally in self.tallies])
+        self.timelines = {name: Timeline(name, self.tallies, self.labelled) for name in self.slices}
 
     @cached_property
     def _grades(self) -> Ints:

@@ -19,7 +19,7 @@ from detmon.jobs.state.manifest import Block, Detector, Manifest
 from detmon.jobs.state.records import SCHEMAS, SIDES, SOURCE
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.tables import Tables, writing
-from detmon.jobs.transforms.stage import each
+from detmon.jobs.transforms.stage import each, spread
 from detmon.monitors.arrays import run_starts, split_table
 from detmon.monitors.changes import rejoin
 from detmon.monitors.ledger import Ledger, source_name
@@ -131,10 +131,6 @@ def _tasks(job: _Job, new: dict[Side, pa.Table]) -> list[tuple[Any, list[bytes]]
     ]
 
 
-def _listed(_: object, tasks: list[Any]) -> list[Any]:
-    return tasks
-
-
 def take_in(
     store: Store,
     before: Plan,
@@ -161,10 +157,7 @@ def take_in(
         job = _Job(store.tables, shown, before, after, everything, buckets, Packer(folder), folder)
         pipeline = new_pipeline(beam_options(beam_arguments))
         _ = (
-            pipeline
-            | beam.Impulse()
-            | "Tasks" >> each(_listed, _tasks(job, new)).with_output_types(tuple[Any, Any])
-            | "Spread" >> beam.GroupByKey()
+            spread(pipeline, _tasks(job, new), Any)
             | "Join" >> each(_work, job).with_output_types(tuple[tuple[str, str, int], bytes])
             | "ByBlock" >> beam.GroupByKey()
             | "Store" >> each(_store_block, job)

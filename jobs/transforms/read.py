@@ -14,7 +14,7 @@ from detmon.jobs import progress
 from detmon.jobs.read import Parsed, Piece, list_pieces, parse_table, read_piece
 from detmon.jobs.read.ahead import begun
 from detmon.jobs.transforms.layout import Layout
-from detmon.jobs.transforms.stage import AsOf, Stage, Stateless, each, microseconds
+from detmon.jobs.transforms.stage import AsOf, Stage, Stateless, each, microseconds, spread
 from detmon.monitors.arrays import split_table
 from detmon.monitors.config import Config
 from detmon.monitors.ledger import Ledger, source_name
@@ -148,10 +148,6 @@ def _tasks(pieces: list[Any]) -> list[_Task]:
     return tasks
 
 
-def _numbered_tasks(_: object, pieces: list[Any]) -> Iterable[tuple[int, Any]]:
-    return enumerate(_tasks(pieces))
-
-
 def _outputs(elements: Any, deal: _Deal) -> Records:
     dealt = elements | "Deal" >> beam.ParDo(deal).with_outputs("rejected", "ledgers", main="buckets")
     return Records(dealt.buckets, dealt.rejected, dealt.ledgers)
@@ -171,14 +167,7 @@ class ReadRecords(Stage):
         self._deal = _ReadPieces(config, microseconds(config, as_of), layout or Layout())
 
     def expand(self, pipeline: Any) -> Records:
-        # Numbered keys spread evenly over workers, where Reshuffle's random ones would not.
-        spread = (
-            pipeline
-            | beam.Impulse()
-            | "Tasks" >> each(_numbered_tasks, self._inputs).with_output_types(tuple[int, Any])
-            | beam.GroupByKey()
-        )
-        return _outputs(spread, self._deal)
+        return _outputs(spread(pipeline, list(enumerate(_tasks(self._inputs))), int), self._deal)
 
 
 class _ValidateTables(_Deal):

@@ -42,3 +42,13 @@ class Each(Stateless):
 
 def each(function: Callable[..., Iterable[Any] | None], *arguments: Any) -> Any:
     return beam.ParDo(Each(function), *arguments)
+
+
+def spread(pipeline: Any, tasks: list[tuple[Any, Any]], key: Any) -> Any:
+    """(key, values) for each task. Unlike `beam.Create` and `Reshuffle`, it is quick to build, and even."""
+    listed = pipeline | beam.Impulse() | "Tasks" >> each(_listed, tasks).with_output_types(tuple[key, Any])
+    return listed | "Spread" >> beam.GroupByKey()
+
+
+def _listed(_: object, tasks: list[Any]) -> list[Any]:
+    return tasks
