@@ -15,6 +15,7 @@ from detmon.monitors.records import Ints, numbers, texts
 from detmon.monitors.reference import Reference, compare
 from detmon.monitors.tally import Tally
 from detmon.monitors.times import DAY, NO_TIME
+from detmon.monitors.windows import count_occupied
 
 OVERVIEW_LENGTH = 30 * DAY
 DELAY_QUANTILES = (0.5, 0.9, 0.99)
@@ -74,6 +75,16 @@ def scores_by_day(rows: pa.Table) -> dict[int, int]:
     times, failed = numbers(rows, "time"), np.isnan(numbers(rows, "score"))
     days = (times[~failed] if failed.any() else times) // DAY
     return dict(zip(*(column.tolist() for column in np.unique(days, return_counts=True)), strict=True))
+
+
+def fewest_rows(plan: Plan, tally: Tally, until: int) -> int:
+    """A floor on the rows of metrics that end after the tally's start, up to `until`. It costs little."""
+    windows, bounds = plan.config.windows, (tally.start + 1, min(until, plan.last_end))
+    return sum(
+        count_occupied(cells.value, cells.time, size, windows.step, *bounds)
+        for cells in tally.cells.values()
+        for size in windows.rolling.values()
+    )
 
 
 def overview_start(plan: Plan, newest_day: int) -> int:

@@ -15,6 +15,7 @@ from detmon.jobs.transforms.read import ReadRecords
 from detmon.jobs.transforms.stage import Stage, Stateless, each
 from detmon.monitors import history
 from detmon.monitors.config import Config
+from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR
 from detmon.monitors.frames import Series, series_in
 from detmon.monitors.periods import OWN_FILES, reference_periods
 from detmon.monitors.plan import Plan
@@ -23,7 +24,7 @@ from detmon.monitors.reference import Reference, build_reference, edges_for
 from detmon.monitors.series import check_detector_count
 from detmon.monitors.tally import tally
 from detmon.monitors.times import DAY, END_OF_TIME, NO_TIME
-from detmon.monitors.windows import Spans
+from detmon.monitors.windows import Spans, check_row_count
 
 Block = tuple[tuple[str, int], bytes]
 Task = tuple[str, str, int]
@@ -129,13 +130,14 @@ class _WithReferences(Stateless):
 class _Tally(_WithReferences):
     def process(
         self, block: tuple[tuple[str, int], Iterable[bytes]], calendar: _Calendar, references: Any
-    ) -> Iterator[tuple[Task, bytes]]:
+    ) -> Iterator[Any]:
         (detector, start), parcels = block
         plan, windows, end = calendar.plan, calendar.plan.config.windows, start + self.layout.block
         # The references, which read these parcels too, are done: they are a side input here.
         rows = concat(unpack_table(parcel, release=True) for parcel in parcels)
         edges = edges_for(plan, self.references(detector, references), start, end)
         tallied = tally(plan, detector, rows, edges)
+        yield beam.pvalue.TaggedOutput("rows", (detector, history.fewest_rows(plan, tallied, end)))
         parcel = self.layout.packer.value(tallied)
         spans = calendar.spans[detector].touched(windows, tallied.start, tallied.end, plan.last_end)
         overview = [calendar.newest_span(detector)] if tallied.end > calendar.overview_start(detector) else []
@@ -149,9 +151,10 @@ class _Tally(_WithReferences):
 
 class _Measure(_WithReferences):
     def process(
-        self, task: tuple[Task, Iterable[bytes]], calendar: _Calendar, references: Any
+        self, task: tuple[Task, Iterable[bytes]], calendar: _Calendar, references: Any, rows: Any
     ) -> Iterator[tuple[str, Part]]:
         (detector, kind, number), parcels = task
+        check_row_count(sum(rows[detector]), MAX_ROWS_PER_DETECTOR)
         plan, pack = calendar.plan, self.layout.packer.value
         sizes, tallies = plan.config.windows, [unpack_value(parcel) for parcel in parcels]
         traffic = history.Traffic(plan, detector, tallies, self.references(detector, references))
@@ -212,12 +215,15 @@ class MeasureWindows(Stage):
             )
             references = (references, own) | "AllReferences" >> beam.Flatten()
         by_detector = beam.pvalue.AsMultiMap(references)
-        parts = (
+        tallies = (
             joined.blocks
             | "ByBlock" >> beam.GroupByKey().with_input_types(Block)
-            | "Tally" >> beam.ParDo(_Tally(layout), calendar, by_detector)
-            | "ByTask" >> beam.GroupByKey()
-            | "Measure"
-            >> beam.ParDo(_Measure(layout), calendar, by_detector).with_output_types(tuple[str, Any])
+            | "Tally" >> beam.ParDo(_Tally(layout), calendar, by_detector).with_outputs("rows", main="tasks")
+        )
+        measure = beam.ParDo(_Measure(layout), calendar, by_detector, beam.pvalue.AsMultiMap(tallies.rows))
+        parts = (
+            tallies.tasks
+            | "ByTask" >> beam.GroupByKey().with_input_types(tuple[Task, bytes])
+            | "Measure" >> measure.with_output_types(tuple[str, Any])
         )
         return Measured(parts, references, joined.plan, joined.ledgers, rejected)

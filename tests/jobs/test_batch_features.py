@@ -5,6 +5,7 @@ import pytest
 from support.oracle import at
 from support.runs import run_config, run_rows, write_config, write_csv
 
+from detmon.monitors import history
 from detmon.monitors.errors import InputError
 
 DAILY = {"sizes": ["1d"], "step": "1d"}
@@ -221,3 +222,14 @@ def test_a_rerun_drops_detectors_that_are_gone_and_keeps_other_files(tmp_path):
     result = run_config(write_config(tmp_path, windows={"sizes": ["all"]}))
     assert result.metrics["detector"].tolist() == ["new"]
     assert (tmp_path / "out/metrics/_notes.txt").exists()
+
+
+def test_too_many_rows_of_metrics_are_refused_before_any_is_measured(tmp_path, monkeypatch):
+    monkeypatch.setattr(history.Traffic, "rolling", None)
+    scores = [
+        {"score": 1, "time": f"2026-01-{day:02}T00:00:00Z", "user": user}
+        for day in range(1, 15)
+        for user in range(300)
+    ]
+    with pytest.raises(InputError, match=r"^windows: .* at least [0-9,]{9} rows .* limit is 5,000,000"):
+        run_rows(tmp_path, scores, slices=["user"], windows={"sizes": ["24h"], "step": "1m"})
