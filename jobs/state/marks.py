@@ -1,14 +1,15 @@
 """Know a file again by its content, since names, inodes and times all change when logs are rotated."""
 
 import contextlib
-import functools
 import os
 import re
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, takewhile
 from typing import BinaryIO
 
 from detmon.jobs.read import File
@@ -38,26 +39,49 @@ def mark_of(stream: BinaryIO, length: int) -> int | None:
     return mark
 
 
-def _continued(file: File, candidates: Iterable[Seen]) -> Seen | None:
-    """The longest of these that the file is, or is a longer form of."""
-    possible = [
-        seen for seen in candidates if (file.size == seen.offset if seen.whole else file.size >= seen.offset)
-    ]
-    if not possible:
+class _Earlier:
+    """Files that were read, found by their first bytes, since thousands may have moved at once."""
+
+    def __init__(self, files: Iterable[Seen]) -> None:
+        self._by_head: dict[int, dict[int, list[Seen]]] = {}
+        for seen in files:
+            self._alike(seen).append(seen)
+
+    def _alike(self, seen: Seen) -> list[Seen]:
+        return self._by_head.setdefault(min(seen.offset, HEAD_BYTES), {}).setdefault(seen.head, [])
+
+    def remove(self, seen: Seen) -> None:
+        self._alike(seen).remove(seen)
+
+    def continued_by(self, file: File) -> Seen | None:
+        """The longest of them that the file is, or is a longer form of."""
+        if not self._by_head:
+            return None
+        try:
+            with open_file(file.path) as stream:
+                head = stream.read(HEAD_BYTES)
+                alike = (each.get(zlib.crc32(head[:length]), ()) for length, each in self._by_head.items())
+                for seen in sorted(chain.from_iterable(alike), key=lambda seen: -seen.offset):
+                    if (
+                        _may_continue(file, seen)
+                        and partitions(seen.path) == partitions(file.path)
+                        and mark_of(stream, seen.offset) == seen.mark
+                    ):
+                        return seen
+        except InputError:  # it is gone or forbidden, which reading it will report
+            every = (seen for each in self._by_head.values() for alike in each.values() for seen in alike)
+            return next(
+                (seen for seen in every if seen.path == file.path and _may_continue(file, seen)), None
+            )
         return None
-    try:
-        with open_file(file.path) as stream:
-            head = stream.read(HEAD_BYTES)
-            for seen in sorted(possible, key=lambda seen: -seen.offset):
-                if (
-                    zlib.crc32(head[: seen.offset]) == seen.head
-                    and partitions(seen.path) == partitions(file.path)
-                    and mark_of(stream, seen.offset) == seen.mark
-                ):
-                    return seen
-    except InputError:  # it is gone or forbidden, which reading it will report
-        return next((seen for seen in possible if seen.path == file.path), None)
-    return None
+
+
+def _may_continue(file: File, seen: Seen) -> bool:
+    return file.size == seen.offset if seen.whole else file.size >= seen.offset
+
+
+def _continues(file: File, seen: Seen) -> bool:
+    return _may_continue(file, seen) and _Earlier([seen]).continued_by(file) is not None
 
 
 def _local_file(path: str) -> File | None:
@@ -68,34 +92,43 @@ def _local_file(path: str) -> File | None:
     return File(path, status.st_size, status.st_mtime) if os.path.isfile(path) else None
 
 
-def _names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
+class _Neighbours:
+    """The local files that no source's file accounts for. Each folder is listed once."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self.taken = taken
+        self._paths: dict[str, list[str]] = {}
+
+    def starting_with(self, folder: str, start: str) -> Iterator[File]:
+        if folder not in self._paths:
+            self._paths[folder] = []
+            with contextlib.suppress(OSError):
+                found = {os.path.join(folder, name) for name in os.listdir(folder)}
+                self._paths[folder] = sorted(found - self.taken)
+        paths, start = self._paths[folder], os.path.join(folder, start)
+        for path in takewhile(lambda path: path.startswith(start), paths[bisect_left(paths, start) :]):
+            if path not in self.taken and (file := _local_file(path)):
+                yield file
 
 
-def _rotated(seen: Seen, taken: set[str], names_in: Callable[[str], list[str]]) -> File | None:
+def _rotated(seen: Seen, neighbours: _Neighbours) -> File | None:
     """A log may be rotated out of the source's path with its last lines unread."""
     if not seen.offset or seen.whole or "://" in seen.path:
         return None
     folder, name = os.path.split(seen.path)
-    paths = (
-        os.path.join(folder, other) for other in names_in(folder) if other.startswith(name.split(".")[0])
-    )
-    files = (_local_file(path) for path in paths if path not in taken)
-    return next((file for file in files if file and _continued(file, [seen])), None)
+    files = neighbours.starting_with(folder, name.split(".")[0])
+    return next((file for file in files if _continues(file, seen)), None)
 
 
-def _unseen_rotations(log: Seen, taken: set[str], names_in: Callable[[str], list[str]]) -> list[File]:
+def _unseen_rotations(log: Seen, neighbours: _Neighbours) -> list[File]:
     """What a log held only between two looks at it, as when it was rotated twice."""
     if not log.mtime or log.whole or log.strayed or "://" in log.path:
         return []
-    folder, name = os.path.split(log.path)
-    numbered = re.compile(re.escape(name) + _NUMBER)
-    paths = (os.path.join(folder, other) for other in names_in(folder) if numbered.fullmatch(other))
-    files = (_local_file(path) for path in paths if path not in taken)
-    return [file for file in files if file and file.mtime > log.mtime]
+    return [
+        file
+        for file in neighbours.starting_with(*os.path.split(log.path))
+        if re.fullmatch(_NUMBER, file.path.removeprefix(log.path)) and file.mtime > log.mtime
+    ]
 
 
 def _is_being_copied(file: File, logs: Collection[str]) -> bool:
@@ -128,7 +161,7 @@ def recognise(
         if seen and not seen.offset:
             blanks[path] = seen
             unknown.append(file)
-        elif seen and _continued(file, [seen]):
+        elif seen and _continues(file, seen):
             todo.append((file, seen))
         else:
             left += [seen] if seen else []
@@ -136,7 +169,7 @@ def recognise(
     for seen in left:
         seen.gone_since = now
     maybe_rotated = [replace(seen) for seen in (*left, *blanks.values())]
-    gone = [seen for seen in source.files if seen.gone_since is not None and seen.offset]
+    gone = _Earlier(seen for seen in source.files if seen.gone_since is not None and seen.offset)
 
     def resume(file: File, seen: Seen, strayed: bool) -> None:
         seen.path, seen.gone_since, seen.strayed, seen.size = file.path, None, strayed, -1
@@ -145,7 +178,7 @@ def recognise(
 
     new = []
     for file in unknown:
-        if seen := _continued(file, gone):
+        if seen := gone.continued_by(file):
             if blank := blanks.get(file.path):
                 blank.gone_since = now
             resume(file, seen, bool(blank and blank.strayed))
@@ -153,14 +186,14 @@ def recognise(
             new.append(file)
     changed = bool(left) or len(new) < len(unknown)
     live = [seen for seen in source.files if seen.gone_since is None]
-    taken = {*(file.path for file in listed), *(seen.path for seen in live)}
-    names_in = functools.cache(_names_in)
+    neighbours = _Neighbours({*(file.path for file in listed), *(seen.path for seen in live)})
     for seen in left:
-        if seen.gone_since is not None and (moved := _rotated(seen, taken, names_in)):
+        if seen.gone_since is not None and (moved := _rotated(seen, neighbours)):
             resume(moved, seen, True)
-            taken.add(moved.path)
-    strays = {file.path: file for log in maybe_rotated for file in _unseen_rotations(log, taken, names_in)}
-    displaced, logs = {seen.path for seen in gone}, {seen.path for seen in live if not seen.whole}
+            neighbours.taken.add(moved.path)
+    strays = {file.path: file for log in maybe_rotated for file in _unseen_rotations(log, neighbours)}
+    displaced = {seen.path for seen in source.files if seen.gone_since is not None and seen.offset}
+    logs = {seen.path for seen in live if not seen.whole}
     for file in (*new, *strays.values()):
         if _is_being_copied(file, logs):
             continue
