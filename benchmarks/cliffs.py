@@ -24,7 +24,7 @@ class Case:
     files: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     constant: tuple[str, object] | None = None
-    """A column of the scores, and the value that it holds in every row."""
+    """A column, and the value that it holds in every row of the scores and labels that have it."""
 
 
 CASES = {
@@ -37,6 +37,9 @@ CASES = {
     "one-id": Case(constant=("id", "the-same")),
     "equal-scores": Case(constant=("score", 0.5)),
     "all-labelled": Case(Shape(labelled=1)),
+    "1M-state": Case(config={"state": "state"}),
+    "one-id-state": Case(config={"state": "state"}, constant=("id", "the-same")),
+    "10000-files-state": Case(files={"kind": "csv", "files": 5000}, config={"state": "state"}),
     "10M": Case(Shape(10_000_000)),
     "10M-csv": Case(Shape(10_000_000), {"kind": "csv"}),
     "10M-jsonl": Case(Shape(10_000_000), {"kind": "jsonl"}),
@@ -48,19 +51,27 @@ CASES = {
 def prepare(folder: Path, case: Case) -> Path:
     config = standard_job.write(folder, case.shape, **case.files)
     config.write_text(yaml.safe_dump(standard_job.config(**case.config)))
-    for path in (folder / "scores").iterdir() if case.constant else ():
+    for path in folder.glob("*/*.parquet") if case.constant else ():
         table, (name, value) = pq.read_table(path), case.constant or ("", None)
-        pq.write_table(table.drop_columns(name).append_column(name, pa.repeat(value, table.num_rows)), path)
+        if name in table.column_names:
+            pq.write_table(table.drop_columns(name).append_column(name, pa.repeat(value, len(table))), path)
     return config
 
 
 def main(names: list[str]) -> None:
-    print(f"{'--help':<16}{cost_of(DETMON, '--help', repeats=5)}", flush=True)
+    print(f"{'--help':<18}{cost_of(DETMON, '--help', repeats=5)}", flush=True)
     for name in names or [name for name in CASES if not name.startswith("100M")]:
         with tempfile.TemporaryDirectory() as scratch:
-            cost = cost_of_run(prepare(Path(scratch), CASES[name]))
+            config = prepare(Path(scratch), CASES[name])
+            cost = cost_of_run(config)
             rows = sum(pq.read_metadata(path).num_rows for path in Path(scratch, "out/metrics").iterdir())
-            print(f"{name:<16}{cost} {rows:>10,} rows of metrics", flush=True)
+            print(f"{name:<18}{cost} {rows:>10,} rows of metrics", flush=True)
+            if name == "10000-files-state":
+                moved = Path(scratch, "moved")
+                moved.mkdir()
+                for part in set(Path(scratch).iterdir()) - {moved}:
+                    part.rename(moved / part.name)
+                print(f"{'  then moved':<18}{cost_of_run(moved / config.name)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -37,26 +37,28 @@ def check_agreement(name: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> None
 def compare(folder: Path, sizes: dict[str, int], rivals: list[str], repeats: int) -> dict[str, Cost]:
     config = folder / "standard.yaml"
     config.write_text(yaml.safe_dump(standard_job.config(windows={"sizes": list(sizes)})))
-    outputs = {name: folder / f"{name}.parquet" for name in rivals}
 
     def cost_of_rival(name: str) -> Cost:
-        return cost_of(sys.executable, RIVALS / f"{name}.py", folder, outputs[name], *sizes.values())
+        return cost_of(
+            sys.executable, RIVALS / f"{name}.py", folder, folder / "theirs.parquet", *sizes.values()
+        )
 
-    # By turns, so that a drift in the machine's speed falls on both.
-    rounds = [(cost_of_run(config), cost_of_rival("script")) for _ in range(repeats)]
-    ratios = sorted(script.seconds / detmon.seconds for detmon, script in rounds)
-    print(f"\nThe script's time over ours, by round: {', '.join(f'{ratio:.2f}' for ratio in ratios)}", end="")
-    of_detmon, of_script = (sorted(costs)[repeats // 2] for costs in zip(*rounds, strict=True))
-    costs, ours = {"detmon": of_detmon}, read_ours(folder)
-    for name, output in outputs.items():
-        cost = of_script if name == "script" else cost_of_rival(name)
-        theirs = pd.read_parquet(output).set_index(KEY)
+    costs, ours = {"detmon": cost_of_run(config)}, read_ours(folder)
+    for name in rivals:
+        cost, theirs = cost_of_rival(name), pd.read_parquet(folder / "theirs.parquet").set_index(KEY)
         check_agreement(name, ours, theirs)
         if "seconds" in theirs:
             rest = theirs["seconds"].median() * (len(ours) - len(theirs))
             name = f"{name}, extrapolated from {len(theirs)}"
             cost = Cost(cost.seconds + rest, cost.cpu_seconds + rest, cost.megabytes)
         costs[name] = cost
+
+    # By turns, so that a drift in the machine's speed falls on both.
+    rounds = [(costs["detmon"], costs["script"])]
+    rounds += [(cost_of_run(config), cost_of_rival("script")) for _ in range(repeats - 1)]
+    ratios = sorted(script.seconds / detmon.seconds for detmon, script in rounds)
+    print(f"\nThe script's time over ours, by round: {', '.join(f'{ratio:.2f}' for ratio in ratios)}", end="")
+    costs["detmon"], costs["script"] = (sorted(each)[repeats // 2] for each in zip(*rounds, strict=True))
     return costs
 
 
