@@ -39,6 +39,8 @@ class Ledger:
     columns: dict[Side, set[str]] = field(default_factory=dict)
     """The names of the input's columns, to show when one is missing. Never stored."""
     notices: set[str] = field(default_factory=set)
+    lost: dict[str, int] = field(default_factory=dict)
+    """Offsets deleted unread, by each topic that a state follows. Set last, and never totalled."""
 
     @staticmethod
     def total(ledgers: Iterable["Ledger"]) -> "Ledger":

@@ -61,8 +61,9 @@ def resume(topic: str, position: Position, survey: Survey) -> tuple[dict[int, in
     if is_remade(position.topic_id, survey):
         gone = sum(lows.values())
         message = (
-            f"RECORDS MAY BE LOST: Kafka topic {topic} was deleted and made anew. Whatever the old one held "
-            f"unread is gone{f', as are {gone:,} offsets of the new one' if gone else ''}. "
+            f"RECORDS MAY BE LOST: Kafka topic {topic} was deleted and made anew, as {survey.topic_id}. "
+            "Whatever the old one held unread is gone"
+            f"{f', as are {gone:,} offsets of the new one' if gone else ''}. "
             "Reading starts again at the earliest offsets."
         )
         return lows, [Loss(gone, message)]

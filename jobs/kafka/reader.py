@@ -72,6 +72,8 @@ class TopicReader:
         self._connection = Connection(kafka, kafka.group or f"detmon-{config.name}", place)
         self._decoder = decoder_for(kafka, place)
         self._mirrored = Position()
+        self.detectors: set[str] | None = None
+        """As in `read.plan.Plan`."""
 
     def __enter__(self) -> Self:
         return self
@@ -207,6 +209,7 @@ class TopicReader:
             np.array(cursor.offsets, np.int64),
             keep=self._keep,
             keep_ids=self._keep_ids,
+            detectors=self.detectors,
             # A record with no id is known by its offset, which a topic made anew uses again.
             salt=self._connection.topic_id or "",
         )

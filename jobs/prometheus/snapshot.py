@@ -185,6 +185,7 @@ def _job(outcome: Outcome) -> Iterator[Metric]:
     yield names.WINDOW_END.of({age: end / SECOND for age, end in published_ends(plan).items()})
     yield names.RECORDS.of_rows(((side, f), ledger.fates[side, f]) for side in FATES for f in FATES[side])
     yield _notices(outcome)
+    yield names.LOST_OFFSETS.of(ledger.lost)
     yield names.NEWEST_RECORD.of(
         {source: newest / SECOND for source, newest in sorted(ledger.newest.items()) if newest != NO_TIME}
     )

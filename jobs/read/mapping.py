@@ -22,6 +22,7 @@ from detmon.monitors.config.sources import LabelSource, ScoreSource
 from detmon.monitors.keys import keys_of_ids, keys_of_places
 from detmon.monitors.ledger import Ledger
 from detmon.monitors.records import NONE, UNKNOWN, Bools, Floats, Side, text_column
+from detmon.monitors.series import MAX_DETECTORS
 from detmon.monitors.times import NO_TIME
 
 MAX_ID_BYTES = 2048
@@ -272,6 +273,8 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
     if source.detector or not (rows.has(name) or plan.is_named("detector")):
         detectors = text_column(same, [default])
     else:
+        if plan.detectors is not None:
+            _admit(rows, name, plan.detectors)
         detectors = _text(rows, name)
         if detectors.null_count and messages and not plan.is_named("detector"):
             detectors = as_text(detectors).fill_null(default).dictionary_encode()
@@ -287,6 +290,18 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
             if not plan.config.history(detector)[-1].lower
         }
     return [(rows, {"detector": detectors, "score": read_scores(rows, plan.mapping)})]
+
+
+def _admit(rows: Rows, name: str, known: set[str]) -> None:
+    """All of a batch's new detectors or none, so that a flood of wrong names leaves no trace in the state."""
+    words = rows.words(name)
+    present = np.flatnonzero(np.bincount(words.codes[rows.kept]))
+    new = {words.values[code] for code in present.tolist()} - known - {""}
+    if len(known) + len(new) <= MAX_DETECTORS:
+        known |= new
+        return
+    reason = f"the detector is new, and there would be more than {MAX_DETECTORS:,}, which is the limit."
+    rows.reject(words.rows_with(new.__contains__), name, lambda _: reason)
 
 
 def _rejected_lines(plan: Plan, rows: Rows, place: str) -> list[dict[str, Any]]:

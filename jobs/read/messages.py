@@ -33,12 +33,13 @@ def parse_values(
     keep: Sequence[str] = (),
     keep_ids: bool = False,
     salt: str = "",
+    detectors: set[str] | None = None,
 ) -> Parsed:
     """Each value is one record: JSON bytes, a dict, an exception (rejected) or None (a filtered tombstone).
 
     Bad data is rejected, and never raises.
     """
-    plan = Plan(config, side, source, tuple(keep), keep_ids)
+    plan = Plan(config, side, source, tuple(keep), keep_ids, detectors=detectors)
     offsets = np.asarray(offsets)
     if tombstones := values.count(None):
         present = [row for row, value in enumerate(values) if value is not None]

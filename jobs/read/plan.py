@@ -95,6 +95,8 @@ class Plan:
     keep_ids: bool = False
     exploring: bool = False
     """Whether the columns are still unknown, so that the best guess will do and all names are of use."""
+    detectors: set[str] | None = field(default=None, compare=False)
+    """A stream's, which grows. With it, rows past the limit on detectors are rejected, and stop nothing."""
     memo: dict[Hashable, Any] = field(default_factory=dict, compare=False)
     """What was learnt of the source while this plan served."""
 

@@ -27,12 +27,13 @@ def read_piece(
     keep: Sequence[str] = (),
     keep_ids: bool = False,
     begun: Iterator[Raw] | None = None,
+    detectors: set[str] | None = None,
 ) -> Iterator[Parsed]:
     """With `keep_ids` the records have the text column `id`, and for each of `keep`, `extra:NAME`.
 
     `begun` is what `raws_of` gave, if it was called ahead.
     """
-    plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids)
+    plan = Plan(config, piece.side, piece.source, tuple(keep), keep_ids, detectors=detectors)
     waiting: dict[Hashable, list[Raw]] = {}
     rows = 0
     for raw in begun or raws_of(plan, piece):

@@ -17,7 +17,7 @@ from detmon.jobs.state.manifest import Source, ledger_from_json
 from detmon.jobs.state.own_reference import adopt_reference
 from detmon.jobs.state.records import SIDES, segments_of
 from detmon.jobs.state.rejected import write_rejected
-from detmon.jobs.state.revise import Reviser
+from detmon.jobs.state.revise import Reviser, is_from_a_state
 from detmon.jobs.state.settings import adopt, check_stateful
 from detmon.jobs.state.store import Store, locked
 from detmon.jobs.state.tables import writing
@@ -91,6 +91,12 @@ class Driver:
             store.load()
             store.check()
             store.sweep()
+            if not store.manifest.commit and is_from_a_state(self.config.output):
+                raise InputError(
+                    f"state: {store.folder} is empty, but {self.config.output} was written from a state, "
+                    "whose history a new one would delete. Check that `state` names the right folder, and "
+                    "that its volume is mounted. To start anew from the sources, run with --rebuild."
+                )
         adopt(self.config, store.manifest)
         adopt_reference(self.config, store)
         store.manifest.sources = {
@@ -116,8 +122,8 @@ class Driver:
         if as_of < (last := self.store.manifest.as_of):
             raise InputError(
                 f"The as-of time, {format_time(as_of)}, is before the state's last commit, as of "
-                f"{format_time(last)}. Give a later --as-of, or leave `state` out to look at the past, "
-                "or run with --rebuild."
+                f"{format_time(last)}. Give a later --as-of, or run with --rebuild. To look at the past, "
+                "leave `state` out and name another `output`."
             )
 
     def catch_up(self, clock: Callable[[], int]) -> bool:
@@ -126,8 +132,10 @@ class Driver:
         The manifest's as-of time moves on in any case, but for an idle poll it waits for `commit`.
         """
         manifest = self.store.manifest
+        detectors = set(manifest.detectors)
         for feed in self.feeds:
             feed.patient = self._options.patient and not self._rebuilding
+            feed.detectors = detectors if feed.patient else None
             with self._bearing_with(feed):
                 feed.survey(manifest.sources[feed.name], clock())
                 self.faults.pop(feed.name, None)  # only now, as a scrape may come while a broker is awaited
@@ -209,6 +217,8 @@ class Driver:
         ledger.notices.update(self._notices, self.faults.values(), self.events[-10:])
         for feed in self.feeds:
             ledger.notices.update(feed.notices, sources[feed.name].losses)
+            if isinstance(feed, TopicFeed):
+                ledger.lost[feed.name] = sources[feed.name].lost
             if len(sources[feed.name].losses) >= MOST_LOSSES_TOLD:
                 ledger.notices.add(
                     f"RECORDS LOST: in all, {sources[feed.name].lost:,} offsets of {feed.name} were deleted "

@@ -16,6 +16,8 @@ class Feed(ABC):
         self.name = source_name(side, index)
         self.patient = False
         """What is missing or unreadable is waited for, in place of an InputError."""
+        self.detectors: set[str] | None = None
+        """As in `read.plan.Plan`."""
         self.lag = 0
         """The bytes or offsets known to be unread."""
         self.moved = False

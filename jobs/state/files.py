@@ -165,9 +165,7 @@ class FileFeed(Feed):
         if not is_json and time.time() < file.mtime + STILL_SECONDS:
             self._waits[file.path] = _Wait(file, notice, file.mtime + STILL_SECONDS, lags=False)
             return False
-        batches = [
-            parsed for piece in pieces for parsed in read_piece(self.config, replace(piece, salt=seen.salt))
-        ]
+        batches = [parsed for piece in pieces for parsed in self._parsed(replace(piece, salt=seen.salt))]
         if any(parsed.rejected for parsed in batches) or not self._advance(
             file, seen, content, pieces[-1], False
         ):
@@ -195,13 +193,16 @@ class FileFeed(Feed):
                 yield from batches
         return seen.offset == whole_lines.size
 
+    def _parsed(self, piece: Piece) -> Iterator[Parsed]:
+        return read_piece(self.config, piece, detectors=self.detectors)
+
     @contextlib.contextmanager
     def _spooled(self, piece: Piece) -> Iterator[Iterator[Parsed]]:
         """A piece's batches, once all have been read: only its end shows that a gzip file is whole."""
         held: list[Parsed] = []
         with contextlib.ExitStack() as stack:
             spool, spooled, rows = None, 0, 0
-            for parsed in read_piece(self.config, piece):
+            for parsed in self._parsed(piece):
                 check_limits(self.config, parsed.records)
                 rows += parsed.records.num_rows + len(parsed.rejected)
                 if rows <= _ROWS_IN_MEMORY:

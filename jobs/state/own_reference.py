@@ -20,6 +20,8 @@ from detmon.monitors.plan import Plan
 from detmon.monitors.records import concat, texts
 from detmon.monitors.times import END_OF_TIME
 
+_NO_FILES = "none"
+
 
 def adopt_reference(config: Config, store: Store) -> None:
     """Read the reference's files, unless the store has them as they are, or as they were before they went."""
@@ -33,13 +35,17 @@ def adopt_reference(config: Config, store: Store) -> None:
     settings = stamp(json.dumps([settings_of(own)["sources"], own.max_delay, names], sort_keys=True))
     fits = stored is not None and stored.settings == settings
     try:
-        files = stamp([list_files(own, *place) for place in places], list(own.parts))
+        listed = [list_files(own, *place) for place in places]
     except InputError:
         if fits:
             return
         raise
-    if not (stored and fits and stored.files == files):
-        store.manifest.reference = _read(own, store, settings, files)
+    files = [*(stamp(each) if each else _NO_FILES for each in listed), stamp(list(own.parts))]
+    before = stored.files.split() if stored and fits else []
+    # Unlike a folder of scores, one of labels may be empty without an error.
+    went = any(now == _NO_FILES != then for now, then in zip(files, before, strict=False))
+    if files != before and not went:
+        store.manifest.reference = _read(own, store, settings, " ".join(files))
 
 
 def _read(own: Config, store: Store, settings: str, files: str) -> OwnReference:

@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 import pyarrow as pa
@@ -89,6 +90,9 @@ class Reviser:
         """Rewrite the files of metrics/ whose windows changed, or that are missing."""
         folder = storage.join(plan.config.output, "metrics")
         present = set(storage.names_in(folder))
+        # A full run into this folder replaces or removes every file, so one of them shows it.
+        if any(_stamp_in(path) != wanted for path, wanted in islice(reversed(self._written.items()), 1)):
+            self._written.clear()
 
         def write(detector: DetectorWindows) -> Iterable[str]:
             names = []
@@ -131,6 +135,12 @@ def _history(detector: DetectorWindows) -> tuple[History, bool]:
     overview = detector.overview(fresh=False)
     history = History.of(detector.plan, detector.detector, frames(), detector.references, overview)
     return history, is_cut_short
+
+
+def is_from_a_state(output: str) -> bool:
+    folder = storage.join(output, "metrics")
+    parts = (name for name in storage.names_in(folder) if name.startswith("part-"))
+    return any(_stamp_in(storage.join(folder, name)) for name in islice(parts, 1))
 
 
 def _stamp_in(path: str) -> str | None:

@@ -46,6 +46,11 @@ def settings_of(config: Config) -> dict[str, Any]:
             for side in SIDES
             for index, source in enumerate(getattr(config, side))
         },
+        "paths": {
+            source_name(side, index): list(source.path)
+            for side in SIDES
+            for index, source in enumerate(getattr(config, side))
+        },
         "max_delay": config.max_delay,
         "slices": {field: part.side for field, part in config.parts.items()},
         "windows": {"sizes": dict(config.windows.rolling), "step": config.windows.step},
@@ -75,6 +80,14 @@ def _of_records(config: Config, manifest: Manifest, old: dict[str, Any], new: di
     read = {name for name, count in manifest.ledger.get("read", {}).items() if count}
     if not read and not manifest.detectors:
         return None
+    for name, paths in sorted(old.get("paths", {}).items()):
+        dropped = set(paths) - set(new["paths"].get(name, ())) if name in read else set()
+        for other, now in new["paths"].items():
+            if moved := dropped & set(now) - set(old["paths"].get(other, ())):
+                return (
+                    f"{other}.path: {min(moved)} was read as {name}, and would be read again. "
+                    "A new source goes at the end of its list."
+                )
     for name in sorted(old["sources"].keys() | new["sources"].keys()):
         was, now, shown = old["sources"].get(name), new["sources"].get(name), name.removesuffix("[0]")
         inline = any(keys and keys.get("path") == "inline" for keys in (was, now))

@@ -51,6 +51,7 @@ class TopicFeed(Feed):
         self.drained = self._until is None
 
     def read(self, source: Source) -> Iterator[Parsed | None]:
+        self._reader.detectors = self.detectors
         while self._until and not self.drained:
             increment = self._reader.poll(_position(source), _OFFSETS_AT_ONCE, self._until)
             yield from (batch.parsed for batch in increment.batches)

@@ -31,15 +31,11 @@ class Status:
     def collect(self) -> list[Metric]:
         driver = self._driver
         topics = [feed for feed in driver.feeds if isinstance(feed, TopicFeed)]
-        sources = driver.store.manifest.sources
         families = [
             names.STREAM_LAG_RECORDS.of({feed.name: feed.lag for feed in topics}),
             names.STREAM_LAG_BYTES.of({feed.name: feed.lag for feed in driver.feeds if feed not in topics}),
             names.STREAM_SOURCE_UP.of(
                 {feed.name: int(feed.name not in driver.faults) for feed in driver.feeds}
-            ),
-            names.LOST_OFFSETS.of(
-                {feed.name: sources[feed.name].lost for feed in topics if feed.name in sources}
             ),
             names.STREAM_COMMITS.of(self.commits),
             names.STREAM_COMMIT_DURATION.of(self.commit_seconds),

@@ -7,8 +7,10 @@ import pytest
 from support.crashes import Crasher, kill_at_each_step
 from support.increments import KEYS, Monitor, cut, label, score
 from support.oracle import dated, messy_traffic
+from support.prometheus import samples
 from support.streams import Stream, until
 
+from detmon.jobs.prometheus.snapshot import snapshot_text
 from detmon.monitors.errors import InputError, RunError
 
 pytestmark = pytest.mark.servers
@@ -53,6 +55,8 @@ def test_runs_go_on_from_their_offsets_and_tell_of_those_lost(tmp_path, broker):
     topics.assert_equals_full(outcome, 200)
     assert any("RECORDS LOST: 7 offsets" in notice for notice in outcome.notices)
     assert sum(broker.group_offsets(name, name).values()) == len(scores) + 7
+    lost = samples(snapshot_text(outcome).decode(), "detmon_lost_offsets_total")
+    assert {labels["source"]: count for labels, count in lost} == {"scores[0]": 7, "labels[0]": 0}
 
 
 def test_losses_too_many_to_list_are_totalled(tmp_path, broker):
@@ -89,7 +93,7 @@ def test_a_new_rule_applies_when_a_topic_is_gone(tmp_path, broker):
     assert "new" in set(outcome.states["rule"])
     assert any("is gone" in notice for notice in outcome.notices)
     with pytest.raises(InputError, match="can't be read"):
-        topics.monitor.run(5, state="other")
+        topics.monitor.run(5, state="other", output="other-out")
 
 
 @pytest.mark.slow
@@ -123,7 +127,7 @@ def test_a_stream_outlasts_its_broker_and_bad_records(tmp_path, broker, capsys):
                 time.sleep(0.1)
             assert any("does not answer" in notice for notice in stream.outcome(lambda o: o.notices).notices)
             with pytest.raises(RunError, match="does not answer"):
-                topics.monitor.run(5, state="other")
+                topics.monitor.run(5, state="other", output="other-out")
         finally:
             broker.start()
         broker.send(topics.names["scores"], [b"not JSON", None])
@@ -133,3 +137,19 @@ def test_a_stream_outlasts_its_broker_and_bad_records(tmp_path, broker, capsys):
         until(lambda: stream.samples("detmon_stream_source_up") == [1, 1])
         assert stream.samples("detmon_stream_lag_records") == [0, 0]
     topics.assert_equals_full(outcome, 5, counts=False)
+
+
+def test_a_flood_of_detector_names_is_rejected_and_the_stream_goes_on(tmp_path, broker, capsys):
+    topics = Topics(tmp_path, broker)
+    topics.send([score("x", 1)])
+    with Stream(topics.monitor, capsys, hours=5) as stream:
+        stream.after(1, 0)
+    topics.send([score("y", 2), *(score("z", 2, detector=f"d{n}") for n in range(2000))], partition=0)
+    with Stream(topics.monitor, capsys, hours=5) as stream:
+        outcome = stream.after(2002, 0)
+        assert stream.samples("detmon_lost_offsets_total") == [0, 0]
+    assert [outcome.ledger.counts("scores")[fate] for fate in ("used", "rejected")] == [2, 2000]
+    assert (
+        '"offset": 2, "reason": "the detector is new'
+        in (topics.monitor.output / "rejected.jsonl").read_text()
+    )

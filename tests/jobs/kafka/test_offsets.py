@@ -36,3 +36,11 @@ def test_a_backlog_under_the_limit_is_read_whole():
 def test_a_position_survives_json():
     position = Position("a", {0: 2**62, 11: 0})
     assert Position.from_json(json.loads(json.dumps(position.to_json()))) == position
+
+
+def test_each_remaking_of_a_topic_is_told_in_its_own_words():
+    told = {
+        resume("t", Position(old, {0: 5}), Survey(new, {0: Bounds(0, 0)}))[1][0].message
+        for old, new in (("a", "b"), ("b", "c"))
+    }
+    assert len(told) == 2

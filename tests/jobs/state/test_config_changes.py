@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support.increments import KEYS, Monitor, append, assert_same_metrics, episodes, score
 from support.oracle import at, messy_traffic
+from support.runs import read_metrics
 
 from detmon.monitors.errors import InputError
 
@@ -61,6 +62,35 @@ def test_a_reference_of_its_own_is_followed_and_outlives_its_files(monitor):
         monitor.run(200, reference={"scores": {"path": "other.jsonl"}})
 
 
+def test_a_reference_keeps_its_labels_when_their_folder_is_emptied(monitor):
+    own = {"scores": {"path": "own.jsonl"}, "labels": KEYS["labels"] | {"path": "own-labels"}}
+    for path, rows in zip(("own.jsonl", "own-labels/a.jsonl"), messy_traffic(1), strict=True):
+        append(monitor.folder / path, rows)
+    monitor.assert_equals_full(monitor.run(200, reference=own), 200, reference=own)
+    (monitor.folder / "own-labels/a.jsonl").unlink()
+    monitor.run(200, reference=own)
+    assert read_metrics(monitor.output)["prevalence_shift"].notna().any()
+    assert_same_metrics(monitor.output, monitor.folder / "full")
+
+
+def test_a_state_that_is_lost_takes_no_history_with_it(monitor):
+    before = read_metrics(monitor.output)
+    shutil.rmtree(monitor.state)
+    shutil.rmtree(monitor.folder / "scores")
+    monitor.add([score("recent", 190)])
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"^state: .* is empty, but .*--rebuild"):
+            monitor.run(200)
+    assert read_metrics(monitor.output).equals(before)
+    monitor.assert_equals_full(monitor.run(200, rebuild=True), 200)
+
+
+def test_state_can_be_turned_on_over_the_output_of_full_runs(tmp_path):
+    monitor = Monitor(tmp_path).add([score("x", 1)])
+    monitor.run(5, state=None)
+    monitor.assert_equals_full(monitor.run(5), 5)
+
+
 @slow
 def test_a_source_can_be_added(monitor):
     append(monitor.folder / "more.jsonl", [score("more", 100)])
@@ -86,6 +116,14 @@ def test_what_the_state_cannot_honour_is_refused(monitor, key, change):
     with pytest.raises(InputError, match=rf"^{key}: .*--rebuild"):
         monitor.run(200, **change)
     assert monitor.manifest == before
+
+
+def test_a_source_put_in_front_of_one_that_was_read_is_refused(tmp_path):
+    monitor = Monitor(tmp_path).add([score("x", 1)])
+    monitor.run(5)
+    append(tmp_path / "more.jsonl", [score("more", 2)])
+    with pytest.raises(InputError, match=r"^scores\[1\].path: .* was read as scores\[0\].*--rebuild"):
+        monitor.run(5, scores=[{"path": "more.jsonl"}, {"path": "scores"}])
 
 
 def test_a_rebuild_keeps_the_old_state_until_the_new_one_is_whole(monitor):

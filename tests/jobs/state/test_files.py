@@ -283,9 +283,9 @@ def test_a_file_replaced_while_it_is_read_gives_nothing_yet(follower, monkeypatc
     log, read_piece = follower.folder / "a.csv", files.read_piece
     log.write_text(HEADER + lines(1, 2))
 
-    def racing(*arguments):
+    def racing(*arguments, **named):
         log.write_text(HEADER + lines(333, 444))
-        return read_piece(*arguments)
+        return read_piece(*arguments, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "read_piece", racing)
@@ -297,7 +297,11 @@ def test_a_file_that_became_whole_after_it_was_listed_is_read_once(follower, mon
     file, content, read_piece = follower.folder / "a.parquet", parquet(1, 2), files.read_piece
     file.write_bytes(content[:-9])
     with monkeypatch.context() as patch:
-        patch.setattr(files, "read_piece", lambda *given: file.write_bytes(content) and read_piece(*given))
+        patch.setattr(
+            files,
+            "read_piece",
+            lambda *given, **named: file.write_bytes(content) and read_piece(*given, **named),
+        )
         found = follower.read()
     assert found + follower.read() + follower.read() == [1, 2]
 

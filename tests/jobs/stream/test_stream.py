@@ -15,6 +15,8 @@ from support.increments import Monitor, cut, label, score
 from support.oracle import at, messy_traffic
 from support.streams import KEYS, Stream, get, samples, until
 
+from detmon.jobs import metric_files
+from detmon.jobs.read import mapping
 from detmon.jobs.state import driver, pipeline
 from detmon.jobs.stream import run_stream
 from detmon.monitors.errors import InputError
@@ -130,3 +132,26 @@ def test_a_stream_that_is_killed_loses_nothing(tmp_path):
                 process.kill()
         assert process.returncode == -signal.SIGKILL
     monitor.assert_equals_full(monitor.run(1e5), 1e5)
+
+
+def test_only_detectors_past_the_limit_are_rejected(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(mapping, "MAX_DETECTORS", 2)
+    monitor = Monitor(tmp_path).add([score("x", 1)])
+    with Stream(monitor, capsys, hours=5) as stream:
+        stream.after(1, 0)
+        for count, names in ((4, "abc"), (5, "d"), (7, "de")):
+            monitor.add([score(f"{count}", 2, detector=name) for name in names])
+            outcome = stream.after(count, 0)
+    assert [digest.detector for digest in outcome.digests] == ["a", "d"]
+    assert outcome.ledger.counts("scores")["rejected"] == 3
+
+
+def test_metrics_that_a_full_run_overwrote_are_written_again(tmp_path, capsys):
+    monitor = Monitor(tmp_path).add([score("x", 1), score("y", 1, detector="b")])
+    with Stream(monitor, capsys, hours=5) as stream:
+        stream.after(2, 0)
+        for path in (monitor.output / "metrics").iterdir():
+            metric_files.write(str(path), metric_files.SCHEMA.empty_table())
+        monitor.add([score("z", 2)])
+        outcome = stream.after(3, 0)
+    monitor.assert_equals_full(outcome, 5)
