@@ -40,11 +40,13 @@ def run(
     rebuild: Rebuild = False,
 ) -> None:
     """Measure, judge and publish once. With `state` in the config, read only what is new."""
-    from detmon.jobs import progress
+    from detmon.jobs import heap, progress
     from detmon.jobs.config_file import load_config
     from detmon.jobs.run import as_of_time, measure
 
     config = load_config(config_path)
+    if not config.state and not beam_arguments:
+        heap.prepare_for(path for source in (*config.scores, *config.labels) for path in source.path)
     outcome = None
     try:
         with progress.bar():
