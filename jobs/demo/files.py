@@ -127,7 +127,9 @@ def _check_folder(folder: Path, names: list[str]) -> dict[str, list[str]]:
 
 
 def _remove_live_run(folder: Path) -> None:
-    """A stream's state, and what was fed to it, belong to the month that is being replaced."""
-    shutil.rmtree(folder / "state", ignore_errors=True)
+    """A stream's state, and what it read and measured, belong to the month that is being replaced."""
+    if (folder / "state").exists():
+        for name in ("metrics", "state"):
+            shutil.rmtree(folder / name, ignore_errors=True)
     for log in folder.glob("inputs/*/live-????-??-??.csv"):
         log.unlink()

@@ -17,6 +17,7 @@ from detmon.jobs.read.presets import PRESETS
 from detmon.jobs.read.raw import Raw, find_name
 from detmon.jobs.read.rows import Rows, listed, shown
 from detmon.jobs.read.scores import read_scores, unknown_verdict
+from detmon.monitors.config import Config
 from detmon.monitors.config.slices import Part
 from detmon.monitors.config.sources import LabelSource, ScoreSource
 from detmon.monitors.keys import keys_of_ids, keys_of_places
@@ -269,7 +270,7 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
             scores = read_scores(fork, replace(plan.mapping, scores=(name,)))
             batches.append((fork, {"detector": text_column(same, [detector]), "score": scores}))
         return batches
-    name, default = source.columns.detector, source.detector or source.preset or "detector"
+    name, default = source.columns.detector, _default_detector(source)
     if source.detector or not (rows.has(name) or plan.is_named("detector")):
         detectors = text_column(same, [default])
     else:
@@ -292,8 +293,17 @@ def _scores(plan: Plan, rows: Rows, source: ScoreSource, messages: bool) -> list
     return [(rows, {"detector": detectors, "score": read_scores(rows, plan.mapping)})]
 
 
+def _default_detector(source: ScoreSource) -> str:
+    return source.detector or source.preset or "detector"
+
+
+def named_detectors(config: Config) -> set[str]:
+    """Those that rows can get from the config, and not from a column."""
+    return {name for source in config.scores for name in source.columns.scores or [_default_detector(source)]}
+
+
 def _admit(rows: Rows, name: str, known: set[str]) -> None:
-    """All of a batch's new detectors or none, so that a flood of wrong names leaves no trace in the state."""
+    """All of a batch's new detectors or none, so that a flood of wrong names takes up no room."""
     words = rows.words(name)
     present = np.flatnonzero(np.bincount(words.codes[rows.kept]))
     new = {words.values[code] for code in present.tolist()} - known - {""}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from detmon.jobs import progress
 from detmon.jobs.read import Parsed
+from detmon.jobs.read.mapping import named_detectors
 from detmon.jobs.state.cache import Cache
 from detmon.jobs.state.expiry import expire, horizon_of
 from detmon.jobs.state.feed import Feed
@@ -15,9 +16,9 @@ from detmon.jobs.state.files import FileFeed
 from detmon.jobs.state.intake import Intake
 from detmon.jobs.state.manifest import Source, ledger_from_json
 from detmon.jobs.state.own_reference import adopt_reference
-from detmon.jobs.state.records import SIDES, segments_of
+from detmon.jobs.state.records import SIDES, held_detectors, segments_of
 from detmon.jobs.state.rejected import write_rejected
-from detmon.jobs.state.revise import Reviser, is_from_a_state
+from detmon.jobs.state.revise import Reviser, refuse_history_of_another_state
 from detmon.jobs.state.settings import adopt, check_stateful
 from detmon.jobs.state.store import Store, locked
 from detmon.jobs.state.tables import writing
@@ -91,12 +92,8 @@ class Driver:
             store.load()
             store.check()
             store.sweep()
-            if not store.manifest.commit and is_from_a_state(self.config.output):
-                raise InputError(
-                    f"state: {store.folder} is empty, but {self.config.output} was written from a state, "
-                    "whose history a new one would delete. Check that `state` names the right folder, and "
-                    "that its volume is mounted. To start anew from the sources, run with --rebuild."
-                )
+            if not store.manifest.commit:
+                refuse_history_of_another_state(self.config, "run with --rebuild")
         adopt(self.config, store.manifest)
         adopt_reference(self.config, store)
         store.manifest.sources = {
@@ -104,6 +101,7 @@ class Driver:
         }
         self._intake = Intake(self.config, store, self._scratch, self._options.beam_arguments)
         self._reviser = Reviser(store, self._cache)
+        self._detectors = named_detectors(self.config) | held_detectors(store.tables, store.manifest)
         self._digests: list[Digest] = []
         self._notices: list[str] = []
         self._uncommitted = True
@@ -132,10 +130,10 @@ class Driver:
         The manifest's as-of time moves on in any case, but for an idle poll it waits for `commit`.
         """
         manifest = self.store.manifest
-        detectors = set(manifest.detectors)
+        self._detectors.update(manifest.detectors)
         for feed in self.feeds:
             feed.patient = self._options.patient and not self._rebuilding
-            feed.detectors = detectors if feed.patient else None
+            feed.detectors = self._detectors if feed.patient else None
             with self._bearing_with(feed):
                 feed.survey(manifest.sources[feed.name], clock())
                 self.faults.pop(feed.name, None)  # only now, as a scrape may come while a broker is awaited

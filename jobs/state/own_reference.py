@@ -4,6 +4,7 @@ import json
 
 import pyarrow as pa
 
+from detmon.jobs import storage
 from detmon.jobs.read import list_files, list_pieces, read_piece
 from detmon.jobs.state.cache import stamp
 from detmon.jobs.state.manifest import OwnReference
@@ -19,8 +20,6 @@ from detmon.monitors.ledger import Ledger
 from detmon.monitors.plan import Plan
 from detmon.monitors.records import concat, texts
 from detmon.monitors.times import END_OF_TIME
-
-_NO_FILES = "none"
 
 
 def adopt_reference(config: Config, store: Store) -> None:
@@ -40,10 +39,12 @@ def adopt_reference(config: Config, store: Store) -> None:
         if fits:
             return
         raise
-    files = [*(stamp(each) if each else _NO_FILES for each in listed), stamp(list(own.parts))]
-    before = stored.files.split() if stored and fits else []
     # Unlike a folder of scores, one of labels may be empty without an error.
-    went = any(now == _NO_FILES != then for now, then in zip(files, before, strict=False))
+    paths = [stamp(*map(storage.absolute, getattr(own, side)[index].path)) for side, index in places]
+    files = [f"{path}:{stamp(each) if each else ''}" for path, each in zip(paths, listed, strict=True)]
+    files.append(stamp(list(own.parts)))
+    before = stored.files.split() if stored and fits else []
+    went = any(then != now and then.startswith(now) for now, then in zip(files, before, strict=False))
     if files != before and not went:
         store.manifest.reference = _read(own, store, settings, " ".join(files))
 

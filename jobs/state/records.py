@@ -9,7 +9,7 @@ from detmon.jobs.state.manifest import Manifest, Segment
 from detmon.jobs.state.tables import Tables, sorted_by_key
 from detmon.monitors.arrays import compact, ranges, split_table
 from detmon.monitors.keys import Words
-from detmon.monitors.records import LABELS, SCORES, Ints, Side, concat, numbers
+from detmon.monitors.records import LABELS, SCORES, Ints, Side, concat, numbers, texts
 from detmon.monitors.times import DAY, END_OF_TIME
 
 SIDES: tuple[Side, Side] = ("scores", "labels")
@@ -114,6 +114,13 @@ def next_due(tables: Tables, manifest: Manifest) -> int:
         for times in _moments(tables.read(segment)):
             due = int(times.min(where=times >= manifest.as_of, initial=due))
     return due
+
+
+def held_detectors(tables: Tables, manifest: Manifest) -> set[str]:
+    """Those that may have a score held for being in the future."""
+    held = maybe_due(segments_of(manifest, "scores"), manifest.as_of, END_OF_TIME)
+    tops = (tables.read(segment).slice(0, 1) for segment in held)
+    return {name for top in tops for name in texts(top, "detector")[1]}
 
 
 def not_stored(tables: Tables, manifest: Manifest, side: Side, records: pa.Table) -> pa.Table:

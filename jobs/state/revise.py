@@ -15,7 +15,9 @@ from detmon.jobs.state.cache import Cache, code_stamp, stamp
 from detmon.jobs.state.store import Store
 from detmon.jobs.state.windows import ROWS_IN_HAND, DetectorWindows
 from detmon.jobs.threads import side_by_side, taking_turns
+from detmon.monitors.config import Config
 from detmon.monitors.digest import MAX_ROWS_PER_DETECTOR, Digest, Frames, History, digest, published_ends
+from detmon.monitors.errors import InputError
 from detmon.monitors.frames import series_in
 from detmon.monitors.plan import Plan
 from detmon.monitors.series import check_detector_count, slices_of
@@ -23,6 +25,7 @@ from detmon.monitors.series import check_detector_count, slices_of
 T = TypeVar("T")
 
 _STAMP = b"detmon.stamp"
+_FILES_SAMPLED = 10
 
 
 def detectors_of(plan: Plan, store: Store, cache: Cache) -> list[DetectorWindows]:
@@ -137,10 +140,16 @@ def _history(detector: DetectorWindows) -> tuple[History, bool]:
     return history, is_cut_short
 
 
-def is_from_a_state(output: str) -> bool:
-    folder = storage.join(output, "metrics")
+def refuse_history_of_another_state(config: Config, cure: str) -> None:
+    """For a state that is empty, whose first commit would delete whatever metrics/ holds."""
+    folder = storage.join(config.output, "metrics")
     parts = (name for name in storage.names_in(folder) if name.startswith("part-"))
-    return any(_stamp_in(storage.join(folder, name)) for name in islice(parts, 1))
+    if any(_stamp_in(storage.join(folder, name)) for name in islice(parts, _FILES_SAMPLED)):
+        raise InputError(
+            f"state: {config.state} is empty, but {config.output} was written from a state, whose history a "
+            "new one would delete. Check that `state` names the right folder, and that its volume is "
+            f"mounted. To start anew, {cure}."
+        )
 
 
 def _stamp_in(path: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from detmon.jobs import storage
 from detmon.jobs.state.manifest import Manifest
 from detmon.jobs.state.records import SIDES
 from detmon.jobs.state.windows import days_of, period_key
@@ -47,7 +48,7 @@ def settings_of(config: Config) -> dict[str, Any]:
             for index, source in enumerate(getattr(config, side))
         },
         "paths": {
-            source_name(side, index): list(source.path)
+            source_name(side, index): list(map(storage.absolute, source.path))
             for side in SIDES
             for index, source in enumerate(getattr(config, side))
         },

@@ -13,6 +13,7 @@ from detmon.jobs.read import list_pieces
 from detmon.jobs.runners import beam_options, is_embedded, new_pipeline, run_pipeline
 from detmon.jobs.state.manifest import ledger_to_json
 from detmon.jobs.state.records import SIDES
+from detmon.jobs.state.revise import refuse_history_of_another_state
 from detmon.jobs.state.settings import adopt, check_stateful
 from detmon.jobs.state.store import Store
 from detmon.jobs.unbounded.buckets import JoinBucket, PostChanges
@@ -136,9 +137,11 @@ def _check_files(config: Config) -> None:
         except InputError as error:
             problem = str(error).partition(" Undo the change")[0]
             raise InputError(
-                f"{problem} Undo the change, or replay the topics: name a new `state` folder, "
-                "and start without a checkpoint."
+                f"{problem} Undo the change, or replay the topics: name a new `state` folder and a new "
+                "`output`, and start without a checkpoint."
             ) from None
+    elif not storage.names_in(folder):
+        refuse_history_of_another_state(config, "name another `output`")
 
 
 def _for_workers(config: Config) -> Config:

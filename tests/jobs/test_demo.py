@@ -181,3 +181,8 @@ def test_live_serves_new_traffic_until_it_is_stopped(tmp_path):
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
     assert "need attention" in (tmp_path / "report.html").read_text()
+
+    # A new month gets a new state, which must not meet the old one's metrics.
+    write_demo(tmp_path)
+    assert not (tmp_path / "state").exists()
+    assert not (tmp_path / "metrics").exists()

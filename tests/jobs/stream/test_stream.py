@@ -135,7 +135,7 @@ def test_a_stream_that_is_killed_loses_nothing(tmp_path):
 
 
 def test_only_detectors_past_the_limit_are_rejected(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(mapping, "MAX_DETECTORS", 2)
+    monkeypatch.setattr(mapping, "MAX_DETECTORS", 3)  # one is kept for rows that name none
     monitor = Monitor(tmp_path).add([score("x", 1)])
     with Stream(monitor, capsys, hours=5) as stream:
         stream.after(1, 0)
@@ -144,6 +144,16 @@ def test_only_detectors_past_the_limit_are_rejected(tmp_path, capsys, monkeypatc
             outcome = stream.after(count, 0)
     assert [digest.detector for digest in outcome.digests] == ["a", "d"]
     assert outcome.ledger.counts("scores")["rejected"] == 3
+
+
+def test_detectors_of_future_scores_count_towards_the_limit(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(mapping, "MAX_DETECTORS", 2)
+    monitor = Monitor(tmp_path)
+    for count, name in enumerate("ab", 1):
+        monitor.add([score("x", 50, detector=name)])
+        with Stream(monitor, capsys, hours=5) as stream:
+            outcome = stream.after(count, 0)
+    assert [outcome.ledger.counts("scores")[fate] for fate in ("future", "rejected")] == [1, 1]
 
 
 def test_metrics_that_a_full_run_overwrote_are_written_again(tmp_path, capsys):

@@ -39,6 +39,8 @@ def test_a_change_that_the_store_cannot_honour_is_refused(tmp_path):
     build_pipeline(topics_config(tmp_path, detectors={"*": {"above": 0.9}}), PORTABLE)
     with pytest.raises(InputError, match=r'lack "genre".* name a new `state` folder'):
         build_pipeline(topics_config(tmp_path, slices=["genre"]), PORTABLE)
+    with pytest.raises(InputError, match=r"is empty, but .* name another `output`"):
+        build_pipeline(topics_config(tmp_path, state="mistyped"), PORTABLE)
 
 
 def test_prism_is_told_not_to_split_bundles_which_loses_state(tmp_path):
