@@ -18,9 +18,8 @@ _MEMBER = re.compile(rb' *"(?P<key>[^"]*)" *: *(?:"(?P<text>[^"]*)"|(?P<bare>[-+
 _NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?"
 _MOST_MEMBERS = 32
 _MOST_DIGITS = 64
-_LINES_AT_ONCE = 65_536
+_LINES_AT_ONCE = 32_768
 _LONGEST_LINE = 16_384
-_WORD = 8
 
 
 @dataclass(frozen=True)
@@ -107,14 +106,10 @@ def _places_of_frame(text: pa.Buffer, starts: Ints, ends: Ints, frame: list[byte
     ]
     if any((at + len(part) > then).any() for part, at, then in zip(frame, places, places[1:], strict=False)):
         return None
-    padded = np.concatenate([np.frombuffer(text, np.uint8), np.zeros(_WORD, np.uint8)])
-    words = np.ndarray(text.size, "<u8", padded, strides=(1,))
     for part, at in zip(frame, places, strict=True):
-        for offset in range(0, len(part), _WORD):
-            wanted = part[offset : offset + _WORD]
-            found = words[offset:][at] & np.uint64(256 ** len(wanted) - 1)
-            if (found != np.uint64(int.from_bytes(wanted, "little"))).any():
-                return None
+        everywhere = np.ndarray(text.size - len(part) + 1, f"V{len(part)}", text, strides=(1,))
+        if everywhere[at].tobytes() != part * len(at):
+            return None
     return places
 
 
