@@ -1,4 +1,4 @@
-"""Make memory cheap for the command, on Linux with glibc. Elsewhere these do nothing."""
+"""Make memory cheap for the command. It is meant for glibc, and does nothing outside Linux."""
 
 import contextlib
 import ctypes
