@@ -101,7 +101,9 @@ class Driver:
         }
         self._intake = Intake(self.config, store, self._scratch, self._options.beam_arguments)
         self._reviser = Reviser(store, self._cache)
-        self._detectors = named_detectors(self.config) | held_detectors(store.tables, store.manifest)
+        self._detectors: set[str] = set()
+        if self._options.patient:  # only a stream rejects rows at the limit on detectors
+            self._detectors = named_detectors(self.config) | held_detectors(store.tables, store.manifest)
         self._digests: list[Digest] = []
         self._notices: list[str] = []
         self._uncommitted = True
